@@ -1,0 +1,1 @@
+"""Noise and sensitivity of receive coils."""

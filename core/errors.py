@@ -1,0 +1,5 @@
+"""The one exception that is meant for users."""
+
+
+class Refusal(Exception):
+    """Input, settings or data that cannot give a right image. The text names the cause."""

@@ -1,0 +1,1 @@
+"""Dense displacement fields: their algebra, their estimation and recovery through them."""

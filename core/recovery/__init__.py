@@ -1,0 +1,1 @@
+"""Encoding operators, priors and the solver that turns samples into an image."""

@@ -1,0 +1,1 @@
+"""Estimation of in-plane rigid motion from PROPELLER blades."""

@@ -1,0 +1,1 @@
+"""Objects, motion and the MR signal that they give."""

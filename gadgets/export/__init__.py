@@ -1,0 +1,1 @@
+"""Gadgets that save or reshape finished images."""

@@ -1,0 +1,1 @@
+"""Gadgets that turn shots into images."""

@@ -1,0 +1,1 @@
+"""The two ends of a stream: files, the wire and export formats."""

@@ -1,0 +1,1 @@
+"""Understanding raw data: which readouts form a shot and an image, and where samples lie."""

@@ -1,0 +1,15 @@
+"""Sizes beyond which input is refused before anything is allocated. All lie well above clinical use."""
+
+HEADER_BYTES = 16 * 2**20
+CHAIN_BYTES = 256 * 2**10
+CHAIN_GADGETS = 32
+COILS = 256
+SAMPLES = 2**15
+"""In one readout."""
+MATRIX = 2048
+"""Pixels along one axis."""
+VOXELS = 2**27
+SHOTS = 1024
+"""In one image."""
+OPEN_IMAGES = 2048
+"""Images that have begun and not ended."""

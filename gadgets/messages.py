@@ -1,0 +1,182 @@
+"""What travels down a chain. Lengths are in mm, k in cycles/mm and angles in radians."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from mocostream.core.arrays import Array
+from mocostream.core.blades.geometry import BladeGeometry
+from mocostream.core.grid import Grid
+from mocostream.gadgets.header import Header
+
+__all__ = [
+    "EndOfImage",
+    "Header",
+    "Image",
+    "Key",
+    "Message",
+    "Motion",
+    "Noise",
+    "Notice",
+    "Readouts",
+    "Series",
+    "Shot",
+    "Verdict",
+    "View",
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Readouts:
+    """Consecutive readouts of equal shape, as the producer wrote them.
+
+    How a stream is cut into such runs never changes a result.
+    """
+
+    heads: np.ndarray
+    """(readout,) of `records.READOUT_HEAD`."""
+    data: np.ndarray
+    """(readout, coil, sample) complex64."""
+    trajectory: np.ndarray
+    """(readout, sample, column) float32 in the producer's units; it may have no columns."""
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """The readouts after this message were whitened: each sample's noise has variance 1."""
+
+    colouring: np.ndarray
+    """(coil, coil) complex64; turns whitened channels back into the coils as received."""
+
+
+class Key(NamedTuple):
+    """Which image a message belongs to. A counter that counts the shots is 0 here."""
+
+    encoding: int = 0
+    repetition: int = 0
+    set: int = 0
+    contrast: int = 0
+    phase: int = 0
+    slice: int = 0
+
+    def __str__(self) -> str:
+        others = [f"{name} {value}" for name, value in self._asdict().items() if value and name != "slice"]
+        return ", ".join([f"slice {self.slice}", *others])
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Where an image lies. Its x runs along the head's `read_dir`, its y along `phase_dir`."""
+
+    grid: Grid
+    """What the samples encode: recovery works on this grid."""
+    output: Grid
+    """The header's `reconSpace`: the recovered image is cropped and interpolated to it."""
+    head: np.ndarray
+    """The `records.READOUT_HEAD` of the image's first readout, 0-dimensional."""
+    thickness_mm: float
+    """Of the slice, or of the whole slab in 3D."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shot:
+    """Samples taken in one state of motion: a blade, a motion state, or a whole still image."""
+
+    key: Key
+    view: View
+    index: int
+    """0, 1, 2, ... within its image, in the order in which shots are sent."""
+    expected: int | None
+    """How many shots the image will have, where the scan says so."""
+    data: Array
+    """(channel, line, sample) complex64. A sample is the sum of image * exp(-2 pi i k.x)."""
+    k: Array
+    """(line, sample, axis) float32, components x, y[, z]."""
+    measured: Array
+    """(line, sample) float32: 1 for a measured sample, 0 for a missing one, between for a doubtful one."""
+    noise: float
+    """Standard deviation of one complex sample's noise, measured or estimated."""
+    colouring: Array
+    """(coil, channel) complex64; turns the channels back into the coils as received."""
+    blade: BladeGeometry | None = None
+    """Set if the shot is a blade; `k` then equals `blade.k()`."""
+    maps: Array | None = None
+    """(channel, *view.grid.shape) sensitivities, for shots whose channels are not combined."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Motion:
+    """The estimate for the first n shots of an image. It follows those shots and replaces earlier ones."""
+
+    key: Key
+    poses: np.ndarray
+    """(n, 3) shift x, shift y, rotation: tissue at u in the reference lies at R u + shift."""
+    weights: np.ndarray
+    """(n,) from 0 to 1: how far each shot is to be trusted."""
+    reference: int = 0
+    gains: np.ndarray | None = None
+    """(n, line) by which each line's signal exceeds that of the others, as along an echo train."""
+    fields: Array | None = None
+    """(n, axis, *view.grid.shape) float32: tissue at u lies at u + field(u), rigid part included."""
+
+
+@dataclass(frozen=True)
+class EndOfImage:
+    """No further shot will come for this key. A gadget sends its last estimates before passing it on."""
+
+    key: Key
+
+
+class Series(IntEnum):
+    CORRECTED = 0
+    UNCORRECTED = 1
+    PREVIEW = 2
+    STATES = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How much motion there was and how much remains, for whoever decides on a rescan."""
+
+    level: Literal["still", "corrected", "doubtful", "uncorrected"]
+    text: str
+    motion_mm: float
+    """The largest displacement of tissue, averaged over a shot."""
+    misfit_before: float
+    """Disagreement between shots beyond their noise, relative to the signal, without correction."""
+    misfit_after: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Image:
+    key: Key
+    view: View
+    series: Series
+    pixels: np.ndarray
+    """(*view.output.shape) float32 magnitude."""
+    motion: Motion | None = None
+    """On the corrected series: the motion that it was recovered with, fields on `view.output`."""
+    verdict: Verdict | None = None
+    warnings: tuple[str, ...] = ()
+    """The runner adds the notices that bear on this image."""
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    """Further ISMRMRD Meta entries. The runner adds the chain's settings and the version."""
+    seconds: float = 0
+    """Computing time spent on this key until the image left, set by the runner."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning for the user, about one image or, without a key, about the whole scan."""
+
+    text: str
+    key: Key | None = None
+
+    def __str__(self) -> str:
+        return self.text if self.key is None else f"{self.key}: {self.text}"
+
+
+Message = Header | Readouts | Noise | Shot | Motion | EndOfImage | Image | Notice

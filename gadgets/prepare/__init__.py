@@ -1,0 +1,1 @@
+"""Gadgets that turn readouts into clean shots."""

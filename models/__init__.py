@@ -1,0 +1,1 @@
+"""PyTorch networks, their training and their weights."""

@@ -1,0 +1,37 @@
+"""What every command shares: common options, and how trouble reaches the user."""
+
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from mocostream.core.errors import Refusal
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+ChainOption = Annotated[str, typer.Option("--chain", "-c", help="A shipped chain, or a YAML or XML file.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="GADGET.PARAMETER=VALUE", help="Change one setting; may be repeated."),
+]
+DeviceOption = Annotated[Device, typer.Option(help="Where to compute; auto takes a working GPU.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace existing outputs.")]
+
+
+def warn(text: object) -> None:
+    print(f"warning: {text}", file=sys.stderr)
+
+
+def run_app(app: typer.Typer) -> None:
+    """Run a command line; a refusal or a file error becomes one line and a non-zero status."""
+    app.pretty_exceptions_enable = False
+    try:
+        app()
+    except (Refusal, OSError) as error:
+        sys.exit(f"error: {error}")

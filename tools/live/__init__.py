@@ -1,0 +1,1 @@
+"""Machinery shared by the commands that speak MRD over sockets."""
