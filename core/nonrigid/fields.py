@@ -1,0 +1,153 @@
+"""Dense displacement fields in 2D and 3D.
+
+A field is (axis, [z,] y, x) float32 in pixels, with components x, y[, z]: tissue at u in the reference
+lies at u + field(u). Beyond its border, an image or a field repeats its edge.
+"""
+
+from math import prod
+
+from mocostream.core.arrays import Array, namespace, scipy_module
+
+SMALLEST_JACOBIAN = 0.05
+"""Tissue is never squeezed to less than this share of its area or volume."""
+
+
+class Warp:
+    """The linear map from image(u) to image(u + field(u)), and its exact adjoint.
+
+    So `forward` pulls a moved image back to the reference. Images are (..., [z,] y, x), float32 or
+    complex64. Interpolation is linear or, if `cubic`, Catmull-Rom.
+    """
+
+    def __init__(self, field: Array, cubic: bool = False) -> None:
+        xp = namespace(field)
+        self.shape = field.shape[1:]
+        pixels = prod(self.shape)
+        columns, weights = xp.zeros((1, pixels), xp.int32), xp.ones((1, pixels), xp.float32)
+        for size, position in zip(self.shape, (pixel_indices(field) + field)[::-1], strict=True):
+            taps, shares = _taps(position.ravel(), size, cubic)
+            columns = (columns[:, None] * size + taps).reshape(-1, pixels)
+            weights = (weights[:, None] * shares).reshape(-1, pixels)
+        rows = xp.arange(pixels + 1, dtype=xp.int32 if weights.size < 2**31 else xp.int64) * len(weights)
+        entries = (weights.T.ravel(), columns.T.ravel(), rows)
+        self._matrix = scipy_module("sparse", field).csr_matrix(entries, shape=(pixels, pixels))
+
+    def forward(self, images: Array) -> Array:
+        return _apply(self._matrix, images)
+
+    def adjoint(self, images: Array) -> Array:
+        return _apply(self._matrix.T, images)
+
+
+def _taps(position: Array, size: int, cubic: bool) -> tuple[Array, Array]:
+    """(tap, point) indices along one axis, and their weights."""
+    xp = namespace(position)
+    position = position.astype(xp.float32, copy=False).clip(0, size - 1)
+    below = xp.floor(position)
+    t = position - below
+    s = 1 - t
+    if cubic:
+        shares = [-0.5 * t * s * s, s + t * s * (1 - 1.5 * t), t + t * s * (1 - 1.5 * s), -0.5 * s * t * t]
+    else:
+        shares = [s, t]
+    steps = xp.arange(len(shares), dtype=xp.int32)[:, None] - int(cubic)
+    return (below.astype(xp.int32) + steps).clip(0, size - 1), xp.stack(shares)
+
+
+def _apply(matrix: Array, images: Array) -> Array:
+    xp = namespace(images)
+    if images.dtype.kind == "c":
+        result = xp.empty(images.shape, images.dtype)
+        result.real, result.imag = _apply(matrix, images.real), _apply(matrix, images.imag)
+        return result
+    rows = images.reshape(-1, matrix.shape[1])
+    return xp.stack([matrix @ row for row in rows]).reshape(images.shape)
+
+
+def pixel_indices(field: Array) -> Array:
+    """Each pixel's own index, shaped and ordered like `field`."""
+    xp = namespace(field)
+    return xp.indices(field.shape[1:], xp.float32)[::-1]
+
+
+def warp(images: Array, field: Array, cubic: bool = False) -> Array:
+    """`images` (..., [z,] y, x) sampled at u + field(u)."""
+    return Warp(field, cubic).forward(images)
+
+
+def compose(first: Array, then: Array) -> Array:
+    """The field that moves tissue by `first`, and from there by `then`."""
+    return first + warp(then, first)
+
+
+def invert(field: Array, rounds: int = 8, start: Array | None = None) -> Array:
+    """The field that brings tissue back, by fixed-point iteration from `start`.
+
+    The steps are damped, so that they also converge where tissue is stretched up to threefold.
+    """
+    inverse = -field if start is None else start
+    damping = 1 / (1 + 0.5 * abs(jacobian_determinant(field) - 1).clip(0, 2))
+    stacked = namespace(field).concatenate([field, damping[None]])
+    for _ in range(rounds):
+        there = warp(stacked, inverse)
+        inverse = inverse - there[-1] * (inverse + there[:-1])
+    return inverse
+
+
+def integrate(velocity: Array, squarings: int = 6) -> Array:
+    """The field that a stationary velocity reaches in unit time, by scaling and squaring."""
+    field = velocity / 2**squarings
+    for _ in range(squarings):
+        field = compose(field, field)
+    return field
+
+
+def jacobian_determinant(field: Array) -> Array:
+    """([z,] y, x) by which the map u + field(u) enlarges tissue. It folds where this is not positive."""
+    xp = namespace(field)
+    rows = [list(xp.gradient(component))[::-1] for component in field]
+    for axis, row in enumerate(rows):
+        row[axis] = row[axis] + 1
+    if len(field) == 2:
+        (a, b), (c, d) = rows
+        return a * d - b * c
+    (a, b, c), (d, e, f), (g, h, i) = rows
+    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+
+
+def remove_folds(field: Array) -> Array:
+    """`field`, smoothed around its folds until its Jacobian is `SMALLEST_JACOBIAN` at least."""
+    xp, ndimage = namespace(field), scipy_module("ndimage", field)
+    if not xp.isfinite(field).all():
+        raise ValueError("a displacement is not finite")
+    width = 1.0
+    while (folded := jacobian_determinant(field) < SMALLEST_JACOBIAN).any():
+        nearby = ndimage.maximum_filter(folded.astype(xp.float32), 2 * round(width) + 1)
+        blend = (2 * ndimage.gaussian_filter(nearby, width)).clip(0, 1)
+        smooth = ndimage.gaussian_filter(field, (0,) + (width,) * len(field), mode="reflect")
+        field, width = field + blend * (smooth - field), 1.2 * width
+    return field
+
+
+def linear_resize(array: Array, shape: tuple[int, ...]) -> Array:
+    """Linear interpolation of the last axes to `shape`, over the same view and about pixel N // 2."""
+    xp = namespace(array)
+    for axis, new in enumerate(shape, array.ndim - len(shape)):
+        old = array.shape[axis]
+        if old != new:
+            taps, shares = _taps((xp.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False)
+            below, above = shares.reshape((2, new) + (1,) * (array.ndim - axis - 1))
+            array = array.take(taps[0], axis) * below + array.take(taps[1], axis) * above
+    return array
+
+
+def scale_components(fields: Array, factors: tuple[float, ...]) -> Array:
+    """`fields` (..., axis, [z,] y, x) times `factors` in array order: a grid's spacing turns pixels to mm."""
+    xp = namespace(fields)
+    return fields * xp.asarray(factors[::-1], xp.float32).reshape((-1,) + (1,) * len(factors))
+
+
+def resize_fields(fields: Array, shape: tuple[int, ...]) -> Array:
+    """`fields` (..., axis, [z,] y, x) on another grid over the same view, in that grid's pixels."""
+    factors = tuple(new / old for new, old in zip(shape, fields.shape[-len(shape) :], strict=True))
+    return linear_resize(scale_components(fields, factors), shape)
