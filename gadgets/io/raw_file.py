@@ -1,0 +1,114 @@
+"""Raw data in an ISMRMRD HDF5 file, read and written in bulk."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets import limits
+from mocostream.gadgets.messages import Header, Message, Readouts
+from mocostream.gadgets.records import READOUT_HEAD
+
+GROUP = "dataset"
+CHUNK_BYTES = 4 * 2**20
+CHUNK_READOUTS = 128
+FLOATS = h5py.vlen_dtype(np.float32)
+RECORD = np.dtype([("head", READOUT_HEAD), ("traj", FLOATS), ("data", FLOATS)])
+SHAPE_FIELDS = ("active_channels", "number_of_samples", "trajectory_dimensions")
+
+
+def raw_groups(file: h5py.File) -> dict[str, h5py.Group]:
+    """The groups, at any depth, that hold readouts."""
+    found = {}
+
+    def visit(name: str, node: h5py.Group | h5py.Dataset) -> None:
+        records = node.get("data") if isinstance(node, h5py.Group) else None
+        if isinstance(records, h5py.Dataset) and {*RECORD.names} <= {*(records.dtype.names or ())}:
+            found[name] = node
+
+    visit("/", file)
+    file.visititems(visit)
+    return found
+
+
+def read_header(group: h5py.Group) -> Header:
+    xml = group.get("xml")
+    if not isinstance(xml, h5py.Dataset) or xml.size != 1 or not h5py.check_string_dtype(xml.dtype):
+        raise Refusal(f"the group {group.name} has readouts but no XML header")
+    return Header(bytes(np.ravel(xml[()])[0]))
+
+
+def read_readouts(group: h5py.Group) -> Iterator[Readouts]:
+    """Runs of equal shape, read in chunks that are sized after the readouts just before them.
+
+    Whole records are read: asked for the heads alone, HDF5 reads the samples too and never frees them.
+    """
+    stored = group["data"]
+    if stored.ndim != 1 or stored.dtype["head"].names != READOUT_HEAD.names:
+        raise Refusal(f"the readouts in {group.name} are not laid out as in ISMRMRD 1")
+    first, count = 0, 1
+    while first < len(stored):
+        records = stored[first : first + count]
+        heads = records["head"].astype(READOUT_HEAD)
+        shapes = np.stack([heads[name] for name in SHAPE_FIELDS], 1)
+        changes = np.flatnonzero((shapes[1:] != shapes[:-1]).any(1)) + 1
+        for start, stop in pairwise([0, *changes.tolist(), len(heads)]):
+            coils, samples, columns = shapes[start].tolist()
+            check_size(coils, samples, columns)
+            data = stacked(records["data"][start:stop], (coils, 2 * samples), first + start)
+            trajectory = stacked(records["traj"][start:stop], (samples, columns), first + start)
+            yield Readouts(heads[start:stop], data.view(np.complex64), trajectory)
+        largest = max(row.nbytes for row in records["data"])
+        first, count = first + count, min(1 + CHUNK_BYTES // (1 + largest), CHUNK_READOUTS)
+
+
+def check_size(coils: int, samples: int, columns: int) -> None:
+    if coils > limits.COILS or samples > limits.SAMPLES or columns > limits.COILS:
+        raise Refusal(
+            f"a readout has {coils} coils, {samples} samples and {columns} trajectory columns; "
+            f"the limits are {limits.COILS} coils and {limits.SAMPLES} samples"
+        )
+
+
+def stacked(rows: np.ndarray, shape: tuple[int, int], first: int) -> np.ndarray:
+    """(row, *shape) float32 from variable-length rows, of which the first is readout number `first`."""
+    for number, row in enumerate(rows, first):
+        if len(row) != shape[0] * shape[1]:
+            raise Refusal(
+                f"readout {number} is damaged: it holds {len(row)} numbers "
+                f"where its head promises {shape[0] * shape[1]}"
+            )
+    return np.concatenate(rows.tolist(), dtype=np.float32).reshape(len(rows), *shape)
+
+
+def write_header(group: h5py.Group, header: Header) -> None:
+    group.create_dataset("xml", data=[header.xml], dtype=h5py.string_dtype("ascii"))
+
+
+def write_raw(path: Path | str, messages: Iterable[Message]) -> None:
+    """Write the header and the readouts of a stream to `path`, which is replaced if it exists."""
+    with h5py.File(path, "w") as file:
+        group = file.create_group(GROUP)
+        stored = group.create_dataset("data", (0,), RECORD, maxshape=(None,), chunks=(256,))
+        for message in messages:
+            if isinstance(message, Header):
+                write_header(group, message)
+            elif isinstance(message, Readouts):
+                stored.resize(len(stored) + len(message.heads), 0)
+                stored[len(stored) - len(message.heads) :] = records_of(message)
+
+
+def records_of(readouts: Readouts) -> np.ndarray:
+    records = np.empty(len(readouts.heads), RECORD)
+    records["head"] = readouts.heads
+    shape = (*readouts.data.shape[1:], readouts.trajectory.shape[2])
+    for name, size in zip(SHAPE_FIELDS, shape, strict=True):
+        records["head"][name] = size
+    data = np.ascontiguousarray(readouts.data, np.complex64).view(np.float32)
+    trajectory = readouts.trajectory.astype(np.float32, copy=False)
+    for index in range(len(records)):
+        records["data"][index], records["traj"][index] = data[index].ravel(), trajectory[index].ravel()
+    return records

@@ -1,0 +1,151 @@
+"""Opening raw data, wherever it lies: an ISMRMRD file, an MRD stream file or standard input."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.io import raw_file
+from mocostream.gadgets.messages import Header, Message, Readouts
+from mocostream.gadgets.records import Flag, flagged
+
+STANDARD_INPUT = "-"
+
+
+class FileRefusal(Refusal):
+    """A refusal that already names its file."""
+
+
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """Put the file's name before a refusal that names none."""
+    try:
+        yield
+    except FileRefusal:
+        raise
+    except Refusal as error:
+        name = "standard input" if str(path) == STANDARD_INPUT else path
+        raise FileRefusal(f"{name}: {error}") from error
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """As `naming`, for the errors that the system and HDF5 raise too."""
+    with naming(path):
+        try:
+            yield
+        except (OSError, KeyError, RuntimeError) as error:
+            raise Refusal(f"the file is cut short, damaged or unreadable: {error}") from error
+
+
+@dataclass
+class RawScan:
+    """An open scan. Iterating it, once, gives the `Header` and then `Readouts`."""
+
+    path: Path | str
+    header: Header
+    readouts: Iterator[Readouts]
+    total: int | None
+    """How many readouts the scan has, where the file says so."""
+    done: int = 0
+    """How many of them have been read."""
+    noise: "RawScan | None" = None
+
+    def __iter__(self) -> Iterator[Message]:
+        yield self.header
+        if self.noise:
+            yield from noise_readouts(self.noise, self.header)
+        with reading(self.path):
+            for run in self.readouts:
+                self.done += len(run.heads)
+                yield run
+
+
+@contextmanager
+def open_raw(
+    path: Path | str, noise: Path | str | None = None, group: str | None = None
+) -> Iterator[RawScan]:
+    """Open a scan read-only. The noise readouts of the file `noise` go before its own readouts.
+
+    `group` chooses among the scans of an HDF5 file that holds several.
+    """
+    with ExitStack() as stack:
+        with reading(path):
+            scan = open_scan(stack, path, group)
+        if noise is not None:
+            with reading(noise):
+                scan.noise = open_scan(stack, noise, None)
+        yield scan
+
+
+def open_scan(stack: ExitStack, path: Path | str, group: str | None) -> RawScan:
+    if str(path) != STANDARD_INPUT and not Path(path).exists():
+        raise Refusal("there is no such file")
+    return open_hdf5(stack.enter_context(h5py.File(path, "r")), path, group)
+
+
+def open_hdf5(file: h5py.File, path: Path | str, name: str | None) -> RawScan:
+    """One group's scan. Converters put the measurements that a scan depends on in groups beside it."""
+    groups = raw_file.raw_groups(file)
+    if not groups:
+        raise Refusal("the file holds no ISMRMRD raw data")
+    name = name.strip("/") if name else raw_file.GROUP if raw_file.GROUP in groups else None
+    if name is not None and name not in groups:
+        raise Refusal(f"there is no raw data in the group {name}, only in {', '.join(groups)}")
+    scans = {
+        key: RawScan(path, raw_file.read_header(group), raw_file.read_readouts(group), len(group["data"]))
+        for key, group in groups.items()
+        if key == name or "xml" in group or len(groups) == 1
+    }
+    needed = {identifier for scan in scans.values() for identifier in dependencies(scan.header)}
+    chosen = [name] if name else [key for key in scans if measurement(scans[key].header) not in needed]
+    if len(chosen) != 1:
+        raise Refusal(f"the file holds several scans; choose one of {', '.join(groups)} with --group")
+    scan = scans.pop(chosen[0])
+    kinds = dependencies(scan.header)
+    scan.noise = next((s for s in scans.values() if kinds.get(measurement(s.header)) == "noise"), None)
+    return scan
+
+
+def measurement(header: Header) -> str:
+    return header.text("measurementInformation/measurementID")
+
+
+def dependencies(header: Header) -> dict[str, str]:
+    """The other measurements that a scan relies on, each with its purpose; "noise" outranks the rest."""
+    listed = [
+        (entry.findtext("measurementID", "").strip(), entry.findtext("dependencyType", "").strip().lower())
+        for entry in header.root.iterfind("measurementInformation/measurementDependency")
+    ]
+    listed.sort(key=lambda entry: entry[1] == "noise")
+    return {other: purpose for other, purpose in listed if other not in ("", measurement(header))}
+
+
+def noise_readouts(noise: RawScan, header: Header) -> Iterator[Readouts]:
+    """The noise readouts of another measurement, their coils in the order of the scan with `header`."""
+    with reading(noise.path):
+        order, found = coil_order(noise.header, header), False
+        for run in noise.readouts:
+            keep = flagged(run.heads, Flag.NOISE)
+            if keep.any():
+                found = True
+                coils = order if order and max(order) < run.data.shape[1] else slice(None)
+                yield Readouts(run.heads[keep], run.data[keep][:, coils], run.trajectory[keep])
+        if not found:
+            raise Refusal("none of its readouts is flagged as a noise measurement")
+
+
+def coil_order(noise: Header, scan: Header) -> list[int]:
+    """Where each of the scan's coils is in the noise measurement; empty if the labels cannot tell."""
+    theirs, ours = (
+        [name.text for name in header.root.iterfind("acquisitionSystemInformation/coilLabel/coilName")]
+        for header in (noise, scan)
+    )
+    if not theirs or not ours or len(set(ours)) < len(ours):
+        return []
+    if missing := [str(name) for name in ours if name not in theirs]:
+        raise Refusal(f"the noise was measured without the scan's coils {', '.join(missing)}")
+    return [theirs.index(name) for name in ours]
