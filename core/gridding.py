@@ -18,7 +18,9 @@ def _apodisation(size: int, width: int) -> np.ndarray:
     """(size,) Fourier transform of the kernel at each pixel."""
     nodes, weights = np.polynomial.legendre.leggauss(4 * width)
     distance, pixels = nodes * width / 2, np.arange(size) - size // 2
-    return np.cos(np.pi / size * np.outer(pixels, distance)) @ (weights * _kernel(distance, width)) * width / 2
+    return (
+        np.cos(np.pi / size * np.outer(pixels, distance)) @ (weights * _kernel(distance, width)) * width / 2
+    )
 
 
 class Gridding:

@@ -39,7 +39,12 @@ class Nufft:
         return self._each(self._plan.execute_adjoint, samples, self.points, (prod(self.points),), self.shape)
 
     def _each(
-        self, transform: Any, batch: Array, given: tuple[int, ...], fed: tuple[int, ...], made: tuple[int, ...]
+        self,
+        transform: Any,
+        batch: Array,
+        given: tuple[int, ...],
+        fed: tuple[int, ...],
+        made: tuple[int, ...],
     ) -> Array:
         xp = self._xp
         leading = batch.shape[: batch.ndim - len(given)]

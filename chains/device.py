@@ -1,0 +1,47 @@
+"""Choosing between the CPU and a GPU, and moving shots there."""
+
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Literal
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.messages import Message, Shot
+
+
+@cache
+def gpu_fault() -> str:
+    """Why no GPU can be used, or "" if one can."""
+    if find_spec("cupy") is None:
+        return "CuPy is not installed"
+    try:
+        cupy = import_module("cupy")
+        float(cupy.fft.fft(cupy.ones(4, cupy.complex64)).real.sum())
+    except Exception as error:  # drivers and CUDA libraries fail in many ways
+        return f"CuPy cannot use a GPU ({str(error).strip().partition(chr(10))[0]})"
+    return ""
+
+
+def choose_device(wanted: str) -> Literal["cpu", "cuda"]:
+    """Settle "auto", "cpu" or "cuda"."""
+    if wanted not in ("auto", "cpu", "cuda"):
+        raise Refusal(f"the device is auto, cpu or cuda, not {wanted!r}")
+    if wanted == "cuda" and gpu_fault():
+        raise Refusal(f"device cuda needs a CUDA GPU and the extra mocostream[gpu]: {gpu_fault()}")
+    return "cpu" if wanted == "cpu" or gpu_fault() else "cuda"
+
+
+def to_gpu(message: Message) -> Message:
+    if not isinstance(message, Shot):
+        return message
+    move = import_module("cupy").asarray
+    arrays = {name: getattr(message, name) for name in ("data", "k", "measured", "colouring", "maps")}
+    return replace(message, **{name: move(array) for name, array in arrays.items() if array is not None})
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """CuPy's allocator raises a MemoryError; cuFFT, cuBLAS and PyTorch have their own ways to say so."""
+    return isinstance(error, MemoryError) or any(
+        words in str(error) for words in ("out of memory", "ALLOC_FAILED")
+    )
