@@ -57,7 +57,7 @@ def read_readouts(group: h5py.Group) -> Iterator[Readouts]:
         changes = np.flatnonzero((shapes[1:] != shapes[:-1]).any(1)) + 1
         for start, stop in pairwise([0, *changes.tolist(), len(heads)]):
             coils, samples, columns = shapes[start].tolist()
-            check_size(coils, samples, columns)
+            check_size(coils, samples)
             data = stacked(records["data"][start:stop], (coils, 2 * samples), first + start)
             trajectory = stacked(records["traj"][start:stop], (samples, columns), first + start)
             yield Readouts(heads[start:stop], data.view(np.complex64), trajectory)
@@ -65,11 +65,11 @@ def read_readouts(group: h5py.Group) -> Iterator[Readouts]:
         first, count = first + count, min(1 + CHUNK_BYTES // (1 + largest), CHUNK_READOUTS)
 
 
-def check_size(coils: int, samples: int, columns: int) -> None:
-    if coils > limits.COILS or samples > limits.SAMPLES or columns > limits.COILS:
+def check_size(coils: int, samples: int) -> None:
+    if coils > limits.COILS or samples > limits.SAMPLES:
         raise Refusal(
-            f"a readout has {coils} coils, {samples} samples and {columns} trajectory columns; "
-            f"the limits are {limits.COILS} coils and {limits.SAMPLES} samples"
+            f"a readout has {coils} coils and {samples} samples; "
+            f"the limits are {limits.COILS} and {limits.SAMPLES}"
         )
 
 

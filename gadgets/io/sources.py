@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from io import BufferedReader, FileIO
 from pathlib import Path
+from typing import cast
 
 import h5py
 
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.io import raw_file
+from mocostream.gadgets.io import raw_file, wire
 from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.records import Flag, flagged
 
@@ -81,10 +83,27 @@ def open_raw(
         yield scan
 
 
+def input_files(*sources: Path | str | None) -> list[Path | str]:
+    """The files behind the sources: standard input may be one too."""
+    return ["/dev/stdin" if str(source) == STANDARD_INPUT else source for source in sources if source]
+
+
 def open_scan(stack: ExitStack, path: Path | str, group: str | None) -> RawScan:
-    if str(path) != STANDARD_INPUT and not Path(path).exists():
+    piped = str(path) == STANDARD_INPUT
+    if not piped and not Path(path).exists():
         raise Refusal("there is no such file")
-    return open_hdf5(stack.enter_context(h5py.File(path, "r")), path, group)
+    if not piped and h5py.is_hdf5(path):
+        return open_hdf5(stack.enter_context(h5py.File(path, "r")), path, group)
+    # Only the unbuffered file is closed: closing its buffer would wait for a thread that is reading it.
+    stream = BufferedReader(stack.enter_context(FileIO(0 if piped else path, closefd=not piped)))
+    start = stream.peek(1)
+    if not start or start[0] not in (wire.Id.CONFIG_NAME, wire.Id.CONFIG_TEXT, wire.Id.HEADER):
+        expected = (
+            "an MRD stream (HDF5 cannot be piped)" if piped else "ISMRMRD raw data, as HDF5 or a stream"
+        )
+        raise Refusal(f"it is not {expected}" if start else "it is empty")
+    messages = wire.read_scan(stream)
+    return RawScan(path, cast(Header, next(messages)), cast(Iterator[Readouts], messages), None)
 
 
 def open_hdf5(file: h5py.File, path: Path | str, name: str | None) -> RawScan:

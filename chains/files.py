@@ -1,0 +1,88 @@
+"""From a raw file to output files. Replay, batch, the demo and the Python API all come through here."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mocostream.chains.chain import Chain
+from mocostream.chains.runner import run_chain
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.export.export import Export
+from mocostream.gadgets.io.outputs import Outputs, prepare
+from mocostream.gadgets.io.results import Summary
+from mocostream.gadgets.io.sources import STANDARD_INPUT, RawScan, input_files, naming, open_raw
+from mocostream.gadgets.io.staging import Staging
+from mocostream.gadgets.messages import Message
+
+Watcher = Callable[[Message, RawScan], None]
+
+
+@dataclass(frozen=True)
+class Finished:
+    summary: Summary
+    files: list[Path]
+    """All that were written."""
+
+
+def reconstruct_file(
+    raw: Path | str,
+    chain: Chain,
+    outputs: Outputs,
+    *,
+    noise: Path | str | None = None,
+    group: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    force: bool = False,
+    protect: Iterable[Path | str] = (),
+    watch: Watcher | None = None,
+    job: str = "",
+) -> Finished:
+    """Run a chain over `raw` ("-" is standard input), and write `outputs` and the chain's own exports.
+
+    The outputs are checked before any data is read, and appear together or not at all. None may be an
+    input or a file in `protect`. `watch` sees each message as it leaves the chain. `job` labels the
+    ISMRMRD outputs, and the temporary folders, for a batch.
+    """
+    chain, exports = split_exports(chain)
+    scan_name = None if str(raw) == STANDARD_INPUT else Path(raw).stem
+    wanted = [outputs, *(export.outputs(scan_name) for export in exports)]
+    if any(each.motion or each.fields for each in wanted) and not estimates_motion(chain):
+        raise Refusal(f"the chain {chain.name} estimates no motion, so there is none to write")
+    inputs = [*input_files(raw, noise), *protect, *parameter_files(chain)]
+    with Staging(inputs, force, job) as staging, closing(prepare(wanted, staging, job)) as results:
+        with (
+            open_raw(raw, noise, group) as scan,
+            naming(raw),
+            closing(run_chain(chain, scan, device=device, threads=threads)) as messages,
+        ):
+            results.add(scan.header)
+            for message in messages:
+                results.add(message)
+                if watch:
+                    watch(message, scan)
+            if not results.series_present():
+                raise Refusal("it holds no readouts from which an image can be made")
+        for each in wanted:
+            each.write(results, staging)
+    return Finished(results.summary(), staging.targets)
+
+
+def split_exports(chain: Chain) -> tuple[Chain, list[Export]]:
+    """The chain without its `export` gadgets, whose files must appear together with all others."""
+    exports = [gadget for gadget in chain.gadgets if isinstance(gadget, Export)]
+    kept = len(chain.gadgets) - len(exports)
+    if any(isinstance(gadget, Export) for gadget in chain.gadgets[:kept]):
+        raise Refusal(f"chain {chain.name}: export must come after all other gadgets")
+    return replace(chain, gadget_names=chain.gadget_names[:kept], gadgets=chain.gadgets[:kept]), exports
+
+
+def estimates_motion(chain: Chain) -> bool:
+    return chain.gives("poses") or chain.gives("fields")
+
+
+def parameter_files(chain: Chain) -> list[Path]:
+    """The files that the chain's gadgets read, such as a network's weights."""
+    readers = [gadget for gadget in chain.gadgets if not gadget.writes_files]
+    return [value for gadget in readers for _, value in gadget if isinstance(value, Path)]

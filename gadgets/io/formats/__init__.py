@@ -1,0 +1,1 @@
+"""The file formats in which results are written, one a module."""

@@ -1,0 +1,152 @@
+"""Images as a folder of DICOM files, one for each slice or partition."""
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from datetime import datetime
+from importlib.metadata import version
+from itertools import count, groupby
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.dataset import FileMetaDataset
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.io.formats.dicom_study import decimal, fitted, sequence_time, study_attributes
+from mocostream.gadgets.io.formats.placement import (
+    UNORIENTED,
+    is_oriented,
+    patient_axes,
+    voxel_mm,
+    voxel_to_patient,
+)
+from mocostream.gadgets.io.image_record import image_comments
+from mocostream.gadgets.io.results import Results, StoredImage, series_label
+from mocostream.gadgets.io.staging import Staging
+from mocostream.gadgets.messages import Header, Image, Notice, Series
+
+FILE_NAME = re.compile(f"({'|'.join(Series.__members__).lower()})_\\d{{4,}}\\.dcm")
+BRIGHTEST = 2**15 - 1
+"""The stored value of a scan's brightest pixel; it reads alike as a signed and as an unsigned number."""
+FIRST_SERIES_NUMBER = 1000
+
+
+def claims(folder: Path) -> list[Path]:
+    """The files of an earlier run. Whatever else the folder holds stays."""
+    if folder.exists() and not folder.is_dir():
+        raise Refusal(f"{folder} is a file, but DICOM is written into a folder")
+    earlier = [path for path in folder.glob("*.dcm") if FILE_NAME.fullmatch(path.name)]
+    return sorted({folder / "corrected_0001.dcm", *earlier})
+
+
+def write(results: Results, folder: Path, staging: Staging) -> None:
+    study, dropped = study_attributes(results.header)
+    if dropped:
+        results.add(Notice(f"the DICOM files lack the header's {', '.join(dropped)}: not valid in DICOM"))
+    if not all(is_oriented(stored.image.view) for stored in results.series(Series.CORRECTED)):
+        results.add(Notice(UNORIENTED))
+    every_series = {series: results.series(series) for series in results.series_present()}
+    peak = max(float(stored.loaded().pixels.max()) for images in every_series.values() for stored in images)
+    unit = (peak or 1) / BRIGHTEST
+    for series, images in every_series.items():
+        numbers = count(1)
+        for _, of_encoding in groupby(images, lambda stored: stored.image.key.encoding):
+            for instance in instances(results.header, study, list(of_encoding), unit):
+                instance.InstanceNumber = next(numbers)
+                path = staging.path(folder / f"{series.name.lower()}_{instance.InstanceNumber:04}.dcm")
+                instance.save_as(path, enforce_file_format=True)
+
+
+def instances(header: Header, study: Dataset, images: list[StoredImage], unit: float) -> Iterator[Dataset]:
+    """One DICOM series. A stored value times `unit` is the image's value."""
+    shared = deepcopy(study)
+    shared.update(series_attributes(study, [stored.image for stored in images], unit))
+    oriented = all(is_oriented(stored.image.view) for stored in images)
+    if not oriented:
+        for keyword in ("FrameOfReferenceUID", "MagneticFieldStrength"):
+            shared.pop(keyword, None)
+    for stored in images:
+        image = stored.loaded()
+        planes = (
+            np.rint(image.pixels.astype(float) / unit)
+            .clip(0)
+            .astype("<u2")
+            .reshape(-1, *image.pixels.shape[-2:])
+        )
+        level = float(np.percentile(planes, 99.7)) + 1
+        for depth, plane in enumerate(planes):
+            instance = Dataset()
+            instance.update(shared)
+            instance.update(mr_attributes(header, image, depth) if oriented else CAPTURE_ATTRIBUTES)
+            instance.file_meta = FileMetaDataset()
+            instance.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+            instance.SOPInstanceUID = uid.generate_uid(None)
+            instance.AcquisitionNumber = image.key.repetition + 1
+            instance.ImageComments = fitted(f"{image_comments(image)} [{image.key}]", 10240)
+            instance.PixelSpacing = [decimal(size) for size in voxel_mm(image.view)[1::-1]]
+            instance.WindowCenter, instance.WindowWidth = round(level / 2), round(level)
+            instance.set_pixel_data(plane, "MONOCHROME2", 16, generate_instance_uid=False)
+            yield instance
+
+
+def series_attributes(study: Dataset, images: list[Image], unit: float) -> dict[str, object]:
+    first, label, now = images[0], series_label(images), datetime.now()
+    source = fitted(study.get("SeriesDescription") or study.get("ProtocolName", ""), 63 - len(label))
+    chain = first.attributes.get("MocostreamChain", "")
+    return {
+        "Modality": "MR",
+        "SeriesInstanceUID": uid.generate_uid(None),
+        "SeriesNumber": FIRST_SERIES_NUMBER + 10 * first.key.encoding + int(first.series),
+        "SeriesDescription": f"{source} {label}".strip(),
+        "Laterality": "",
+        "ImageType": ["DERIVED", "SECONDARY", "OTHER"],
+        "DerivationDescription": fitted(f"Research software, not for diagnosis: mocostream {chain}", 1024),
+        "SoftwareVersions": f"mocostream {version('mocostream')}",
+        "ContentDate": f"{now:%Y%m%d}",
+        "ContentTime": f"{now:%H%M%S}",
+        "RealWorldValueMappingSequence": [value_mapping(unit)],
+    }
+
+
+def value_mapping(unit: float) -> Dataset:
+    """Rescale Slope is no part of an MR image, and viewers mishandle the tiny ones that raw data needs."""
+    mapping, units = Dataset(), Dataset()
+    units.CodeValue, units.CodingSchemeDesignator, units.CodeMeaning = "[arb'U]", "UCUM", "arbitrary unit"
+    mapping.MeasurementUnitsCodeSequence = [units]
+    mapping.LUTLabel, mapping.LUTExplanation = "SIGNAL", "Magnitude on the scale of the raw data"
+    mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
+    mapping.add_new("RealWorldValueLastValueMapped", "US", BRIGHTEST)
+    mapping.RealWorldValueIntercept, mapping.RealWorldValueSlope = 0.0, unit
+    return mapping
+
+
+CAPTURE_ATTRIBUTES = {
+    "SOPClassUID": uid.SecondaryCaptureImageStorage,
+    "ConversionType": "WSD",
+    "PatientOrientation": "",
+}
+"""An MR image must state its orientation. Rather than guess one, an unoriented image is a mere picture."""
+
+
+def mr_attributes(header: Header, image: Image, depth: int) -> dict[str, object]:
+    view, key = image.view, image.key
+    corner = voxel_to_patient(view) @ (0, 0, depth, 1)
+    axes = patient_axes(view)
+    return {
+        "SOPClassUID": uid.MRImageStorage,
+        "PositionReferenceIndicator": "",
+        "ImagePositionPatient": [f"{value:z.5f}" for value in corner[:3]],
+        "ImageOrientationPatient": [f"{value:z.9f}" for value in axes[:2].ravel()],
+        "SliceLocation": f"{corner[:3] @ axes[2]:z.5f}",
+        "SliceThickness": decimal(voxel_mm(view)[2]),
+        "MRAcquisitionType": f"{len(view.output.shape)}D",
+        "ScanningSequence": "RM",
+        "SequenceVariant": "NONE",
+        "ScanOptions": "",
+        "RepetitionTime": sequence_time(header, "TR", key.contrast),
+        "EchoTime": sequence_time(header, "TE", key.contrast),
+        "EchoTrainLength": "",
+        "EchoNumbers": key.contrast + 1,
+        "TemporalPositionIdentifier": key.phase + 1,
+    }

@@ -1,0 +1,104 @@
+"""The patient, study and equipment of an ISMRMRD header, as DICOM attributes."""
+
+import re
+from collections.abc import Callable
+from datetime import date, time
+from math import isfinite
+
+from pydicom import Dataset, config
+from pydicom.datadict import dictionary_VR
+from pydicom.uid import generate_uid
+from pydicom.valuerep import MAX_VALUE_LEN, format_number_as_ds, validate_value
+
+from mocostream.gadgets.messages import Header
+
+REQUIRED = {
+    "PatientName": "subjectInformation/patientName",
+    "PatientID": "subjectInformation/patientID",
+    "PatientBirthDate": "subjectInformation/patientBirthdate",
+    "PatientSex": "subjectInformation/patientGender",
+    "StudyInstanceUID": "studyInformation/studyInstanceUID",
+    "StudyDate": "studyInformation/studyDate",
+    "StudyTime": "studyInformation/studyTime",
+    "StudyID": "studyInformation/studyID",
+    "AccessionNumber": "studyInformation/accessionNumber",
+    "ReferringPhysicianName": "studyInformation/referringPhysicianName",
+    "PatientPosition": "measurementInformation/patientPosition",
+    "FrameOfReferenceUID": "measurementInformation/frameOfReferenceUID",
+    "Manufacturer": "acquisitionSystemInformation/systemVendor",
+}
+"""Present even where the header says nothing."""
+OPTIONAL = {
+    "PatientWeight": "subjectInformation/patientWeight_kg",
+    "PatientSize": "subjectInformation/patientHeight_m",
+    "StudyDescription": "studyInformation/studyDescription",
+    "SeriesDate": "measurementInformation/seriesDate",
+    "SeriesTime": "measurementInformation/seriesTime",
+    "SeriesDescription": "measurementInformation/seriesDescription",
+    "ProtocolName": "measurementInformation/protocolName",
+    "ManufacturerModelName": "acquisitionSystemInformation/systemModel",
+    "InstitutionName": "acquisitionSystemInformation/institutionName",
+    "StationName": "acquisitionSystemInformation/stationName",
+    "MagneticFieldStrength": "acquisitionSystemInformation/systemFieldStrength_T",
+}
+"""These identify nothing, so a text that is too long is cut."""
+NOT_IN_TEXT = re.compile(r"[\\\x00-\x1f\x7f-\x9f]")
+
+
+def fitted(text: str, size: int) -> str:
+    """At most `size` bytes on one line, without the backslash that would make two values of one."""
+    return NOT_IN_TEXT.sub(" ", text).encode()[:size].decode(errors="ignore").strip()
+
+
+def decimal(number: float | str) -> str:
+    if not isfinite(float(number)):
+        raise ValueError(f"{number} is not finite")
+    return format_number_as_ds(float(number))
+
+
+CONVERTERS: dict[str, Callable[[str], str]] = {
+    "DA": lambda text: date.fromisoformat(text[:10]).isoformat().replace("-", ""),
+    "TM": lambda text: f"{time.fromisoformat(text):%H%M%S.%f}".removesuffix(".000000"),
+    "DS": decimal,
+    "CS": str.upper,
+}
+
+
+def attribute_value(keyword: str, text: str) -> str:
+    """The header's text as DICOM spells it. Raises ValueError if DICOM cannot hold it."""
+    kind = dictionary_VR(keyword)
+    value = CONVERTERS.get(kind, str)(text)
+    size = MAX_VALUE_LEN.get(kind, 64)
+    if keyword in OPTIONAL:
+        value = fitted(value, size)
+    if value != fitted(value, size) or (keyword == "PatientSex" and value not in ("M", "F", "O")):
+        raise ValueError(f"{keyword} cannot hold this text")
+    if kind == "PN" and max(group.count("^") for group in value.split("=")) > 4:
+        raise ValueError("a name has at most five parts")
+    validate_value(kind, value, config.RAISE)
+    return value
+
+
+def study_attributes(header: Header) -> tuple[Dataset, list[str]]:
+    """What all images of a scan share, and the names of the header's elements that DICOM cannot hold."""
+    study, dropped = Dataset(), []
+    study.SpecificCharacterSet = "ISO_IR 192"
+    study.update(dict.fromkeys(REQUIRED, ""))
+    for keyword, element in (REQUIRED | OPTIONAL).items():
+        if text := header.text(element):
+            try:
+                setattr(study, keyword, attribute_value(keyword, text))
+            except ValueError:
+                dropped.append(element.rpartition("/")[2])
+    study.StudyInstanceUID = study.StudyInstanceUID or generate_uid(None)
+    study.FrameOfReferenceUID = study.FrameOfReferenceUID or generate_uid(None)
+    return study, dropped
+
+
+def sequence_time(header: Header, name: str, contrast: int) -> str:
+    """The "TR" or "TE" of a contrast in ms, or "" where the header gives none."""
+    listed = [element.text or "" for element in header.root.iterfind(f"sequenceParameters/{name}")]
+    try:
+        return decimal(listed[0 if name == "TR" and len(listed) == 1 else contrast])
+    except (IndexError, ValueError):
+        return ""

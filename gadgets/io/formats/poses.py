@@ -1,0 +1,27 @@
+"""The pose and weight of every shot, as CSV."""
+
+import csv
+from math import degrees
+from pathlib import Path
+
+from mocostream.gadgets.io.results import Results
+from mocostream.gadgets.io.staging import Staging
+from mocostream.gadgets.messages import Key, Series
+
+MEASURES = ("shift_x_mm", "shift_y_mm", "rotation_deg", "weight")
+COUNTERS = tuple(name for name in Key._fields if name != "slice")
+
+
+def write(results: Results, path: Path, staging: Staging) -> None:
+    """An image without an estimate has no rows."""
+    with staging.path(path).open("w", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(["slice", "shot", *MEASURES, *COUNTERS, "reference_shot"])
+        for stored in results.series(Series.CORRECTED):
+            key, motion = stored.image.key, stored.image.motion
+            if motion is None:
+                continue
+            counters = [getattr(key, name) for name in COUNTERS]
+            for shot, ((x, y, angle), weight) in enumerate(zip(motion.poses, motion.weights, strict=True)):
+                measures = [f"{value:z.5f}" for value in map(float, (x, y, degrees(angle), weight))]
+                table.writerow([key.slice, shot, *measures, *counters, motion.reference])

@@ -1,0 +1,107 @@
+"""All that a chain gave for one scan, with the large arrays kept out of memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from mocostream.gadgets.io.image_record import series_description
+from mocostream.gadgets.io.spool import Spool
+from mocostream.gadgets.messages import Header, Image, Key, Message, Notice, Series
+
+VERDICTS_BY_SEVERITY = ("", "still", "corrected", "doubtful", "uncorrected")
+
+
+def series_label(images: Sequence[Image]) -> str:
+    """One description for images of a series: it warns if any does, and claims a correction if any has one."""
+    mildest = min(
+        images, key=lambda image: image.verdict is not None and image.verdict.level == "uncorrected"
+    )
+    return series_description(replace(mildest, warnings=max(image.warnings for image in images)))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A scan's outcome in a few figures."""
+
+    images: int
+    """In the corrected series."""
+    verdict: str
+    """The worst `Verdict.level` of those images, or "" if the chain gives none."""
+    motion_mm: float | None
+    """The largest `Verdict.motion_mm`."""
+    warnings: tuple[str, ...]
+    seconds: float
+    """From opening the scan to its last image."""
+
+
+@dataclass(frozen=True, eq=False)
+class StoredImage:
+    image: Image
+    """Without its pixels and its motion's fields."""
+    spool: Spool[np.ndarray]
+    pixels_ticket: int
+    fields_ticket: int | None
+
+    def loaded(self) -> Image:
+        """The image with its pixels."""
+        return replace(self.image, pixels=self.spool.get(self.pixels_ticket))
+
+    def fields(self) -> np.ndarray | None:
+        return None if self.fields_ticket is None else self.spool.get(self.fields_ticket)
+
+
+class Results:
+    """Takes a chain's messages as they leave, and gives the images back in the order of their keys."""
+
+    def __init__(self, folder: Path, *, keep_fields: bool, job: str = "") -> None:
+        """Arrays spill into `folder`. `job` is a label by which a batch knows its own finished work."""
+        self.header = Header(b"<ismrmrdHeader/>")
+        self.job = job
+        self._keep_fields = keep_fields
+        self._spool: Spool[np.ndarray] = Spool(folder)
+        self._images: list[StoredImage] = []
+        self._warnings: dict[Key | None, dict[str, None]] = {}
+        self._began = self._ended = perf_counter()
+
+    def add(self, message: Message) -> None:
+        if isinstance(message, Header):
+            self.header = message
+        elif isinstance(message, Notice):
+            self._warnings.setdefault(message.key, {})[message.text] = None
+        elif isinstance(message, Image):
+            motion = message.motion
+            fields = motion.fields if motion and self._keep_fields else None
+            bare = replace(message, pixels=np.empty(0), motion=motion and replace(motion, fields=None))
+            ticket = None if fields is None else self._spool.put(fields)
+            self._images.append(StoredImage(bare, self._spool, self._spool.put(message.pixels), ticket))
+            self._ended = perf_counter()
+
+    def series_present(self) -> list[Series]:
+        return sorted({stored.image.series for stored in self._images})
+
+    def series(self, series: Series) -> list[StoredImage]:
+        """Each image carries every warning that bears on it, even one that came after it."""
+        chosen = [stored for stored in self._images if stored.image.series == series]
+        chosen.sort(key=lambda stored: stored.image.key)
+        return [replace(stored, image=self._warned(stored.image)) for stored in chosen]
+
+    def _warned(self, image: Image) -> Image:
+        texts = [*image.warnings, *self._warnings.get(None, ()), *self._warnings.get(image.key, ())]
+        return replace(image, warnings=tuple(dict.fromkeys(texts)))
+
+    def summary(self) -> Summary:
+        images = [stored.image for stored in self._images if stored.image.series == Series.CORRECTED]
+        verdicts = [image.verdict for image in images if image.verdict]
+        return Summary(
+            images=len(images),
+            verdict=max((verdict.level for verdict in verdicts), key=VERDICTS_BY_SEVERITY.index, default=""),
+            motion_mm=max((float(verdict.motion_mm) for verdict in verdicts), default=None),
+            warnings=tuple(str(Notice(text, key)) for key, texts in self._warnings.items() for text in texts),
+            seconds=self._ended - self._began,
+        )
+
+    def close(self) -> None:
+        self._spool.close()

@@ -1,0 +1,116 @@
+"""Writing files so that all appear whole or none does, and none takes the place of something precious."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+
+from mocostream.core.errors import Refusal
+
+PARTIAL = ".mocostream-partial-"
+"""Begins the name of each folder of unfinished files. Only a killed process leaves one behind."""
+
+
+def identity(path: Path | str) -> object:
+    """Equal for all names of one file, through symbolic and hard links, whether it exists or not."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def existing_folder(path: Path) -> Path:
+    """The nearest folder above `path` that exists: files made there can be renamed to `path`."""
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    if not folder.is_dir():
+        raise Refusal(f"{path}: {folder} is not a folder")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise Refusal(f"{path}: there is no permission to write in {folder}")
+    return folder
+
+
+class Staging:
+    """Hands out temporary paths, and moves their files into place when its `with` block ends well."""
+
+    def __init__(self, inputs: Iterable[Path | str] = (), force: bool = False, owner: str = "") -> None:
+        """`owner` goes into the temporary folders' names, for whoever clears up after a killed process."""
+        self._inputs = {identity(path) for path in inputs}
+        self._force, self._owner = force, owner
+        self._folders: dict[Path, Path] = {}
+        self._staged: dict[Path, Path] = {}
+        self._obsolete: list[Path] = []
+
+    @property
+    def targets(self) -> list[Path]:
+        return list(self._staged)
+
+    def check(self, targets: Iterable[Path]) -> None:
+        """Refuse targets that could not be written together, or must not be."""
+        seen = set()
+        for target in targets:
+            if identity(target) in self._inputs:
+                raise Refusal(f"{target} is an input, so it cannot be an output")
+            if identity(target) in seen:
+                raise Refusal(f"{target} is named for two outputs")
+            seen.add(identity(target))
+            existing_folder(target)
+            if target.exists() and not target.is_file():
+                raise Refusal(f"{target} is not a regular file, so it cannot be replaced")
+            if target.exists() and not self._force:
+                raise Refusal(f"{target} exists; --force replaces it")
+
+    def path(self, target: Path) -> Path:
+        """Where to write the file that is to become `target`. It has the same suffixes."""
+        self.check([target, target] if target in self._staged else [target])
+        self._staged[target] = self._temporary(target, f"{len(self._staged)}{''.join(target.suffixes[-2:])}")
+        return self._staged[target]
+
+    def remove(self, obsolete: Iterable[Path]) -> None:
+        """Let these files of an earlier run go when the new ones arrive."""
+        self._obsolete += obsolete
+
+    def _temporary(self, target: Path, name: str) -> Path:
+        folder = existing_folder(target)
+        if folder not in self._folders:
+            self._folders[folder] = Path(mkdtemp(prefix=PARTIAL + self._owner, dir=folder))
+        return self._folders[folder] / name
+
+    def __enter__(self) -> "Staging":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self._commit()
+        finally:
+            for folder in self._folders.values():
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _commit(self) -> None:
+        obsolete = [path for path in self._obsolete if path not in self._staged]
+        self.check([*self._staged, *obsolete])
+        moves = [(self._staged[target], Path(os.path.realpath(target))) for target in self._staged]
+        with ExitStack() as undo:
+            for new, target in moves:
+                if target.exists():
+                    shutil.copymode(target, new)
+                    obsolete.append(target)
+            for number, old in enumerate(obsolete):
+                undo.callback(old.rename(self._temporary(old, f"old-{number}")).replace, old)
+            for new, target in moves:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                undo.callback(new.rename(target).unlink)
+            undo.pop_all()
+
+
+@contextmanager
+def staged(
+    targets: Sequence[Path], inputs: Iterable[Path | str] = (), force: bool = False
+) -> Iterator[list[Path]]:
+    """A temporary path for each target. All must have been written when the block ends."""
+    with Staging(inputs, force) as staging:
+        staging.check(targets)
+        yield [staging.path(target) for target in targets]

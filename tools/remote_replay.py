@@ -1,0 +1,59 @@
+"""`mocostream replay --to`: send a raw file to a server, and save the images that come back."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import h5py
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.io.formats.mrd import write_records
+from mocostream.gadgets.io.image_record import ImageRecord, parse_meta
+from mocostream.gadgets.io.outputs import image_format
+from mocostream.gadgets.io.sources import input_files, open_raw
+from mocostream.gadgets.io.spool import Spool
+from mocostream.gadgets.io.staging import Staging, existing_folder
+from mocostream.gadgets.messages import Key
+from mocostream.tools.live.client import play
+from mocostream.tools.progress import ScanProgress
+
+
+def replay_remotely(
+    raw: Path,
+    to: str,
+    chain: str,
+    output: Path | None,
+    *,
+    settings: Sequence[str],
+    noise: Path | None,
+    group: str | None,
+    force: bool,
+    realtime: bool,
+) -> None:
+    if output is None or image_format(output) != "mrd":
+        raise Refusal("a server's images are saved as it sends them: --to needs -o OUT.h5")
+    with Staging(input_files(raw, noise, chain), force) as staging:
+        staging.check([output])
+        spool: Spool[ImageRecord] = Spool(existing_folder(output))
+        with (
+            closing(spool),
+            open_raw(raw, noise, group) as scan,
+            ScanProgress(f"{chain} on {to}") as progress,
+        ):
+            tickets = []
+            for message in play(to, chain, scan, overrides=settings, realtime=realtime):
+                progress.watch(message, scan)
+                if isinstance(message, ImageRecord):
+                    tickets.append(
+                        (int(message.head["image_series_index"]), key_of(message), spool.put(message))
+                    )
+            with h5py.File(staging.path(output), "w") as file:
+                write_records(file, scan.header, (spool.get(ticket) for *_, ticket in sorted(tickets)))
+    print(f"{chain} on {to}: wrote {output}")
+
+
+def key_of(record: ImageRecord) -> Key:
+    encoding = "".join(parse_meta(record.meta).get("mocostream_encoding", ()))
+    return Key(
+        int(encoding) if encoding.isdecimal() else 0, *(int(record.head[name]) for name in Key._fields[1:])
+    )

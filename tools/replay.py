@@ -1,0 +1,104 @@
+"""`mocostream replay`: run a chain over a raw file."""
+
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mocostream.core.errors import Refusal
+from mocostream.tools.console import (
+    ChainOption,
+    Device,
+    DeviceOption,
+    ForceOption,
+    SetOption,
+    run_app,
+)
+
+FileOption = Path | None
+
+
+def command(
+    raw: Annotated[
+        Path, typer.Argument(help="ISMRMRD raw data: an HDF5 file, an MRD stream file, or - for a pipe.")
+    ],
+    chain: ChainOption = "rigid",
+    output: Annotated[
+        FileOption,
+        typer.Option(
+            "--output", "-o", help="The images: OUT.h5, OUT.nii, OUT.nii.gz, or a folder for DICOM files."
+        ),
+    ] = None,
+    motion: Annotated[FileOption, typer.Option(help="A CSV file for each shot's pose and weight.")] = None,
+    fields: Annotated[FileOption, typer.Option(help="A .npy file for the displacement fields.")] = None,
+    report: Annotated[FileOption, typer.Option(help="An HTML file for the operator's report.")] = None,
+    settings: SetOption = None,
+    device: DeviceOption = Device.AUTO,
+    threads: Annotated[int | None, typer.Option(min=1, help="Cores to use; the default is all.")] = None,
+    noise: Annotated[FileOption, typer.Option(help="A raw file that holds the noise measurement.")] = None,
+    group: Annotated[str | None, typer.Option(help="The HDF5 group, if RAW holds several scans.")] = None,
+    force: ForceOption = False,
+    to: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Let a server run the chain, and save its images.")
+    ] = None,
+    realtime: Annotated[bool, typer.Option("--realtime", help="With --to: send at the scan's pace.")] = False,
+) -> None:
+    """Reconstruct one raw file."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if to is not None:
+        from mocostream.tools.remote_replay import replay_remotely
+
+        if motion or fields or report or threads or device != Device.AUTO:
+            raise Refusal(
+                "a server computes as it is set up and sends only images: "
+                "--to excludes --motion, --fields, --report, --device and --threads"
+            )
+        replay_remotely(
+            raw,
+            to,
+            chain,
+            output,
+            settings=settings or [],
+            noise=noise,
+            group=group,
+            force=force,
+            realtime=realtime,
+        )
+        return
+    if realtime:
+        raise Refusal("--realtime sets the pace for a server, so it needs --to HOST:PORT")
+
+    from mocostream.chains.device import choose_device
+    from mocostream.chains.files import reconstruct_file
+    from mocostream.chains.loading import load_chain
+    from mocostream.gadgets.io.outputs import Outputs
+    from mocostream.tools.progress import ScanProgress
+
+    loaded, taken = load_chain(chain, settings or []), choose_device(device)
+    with ScanProgress(f"{loaded.name} on {taken}") as progress:
+        finished = reconstruct_file(
+            raw,
+            loaded,
+            Outputs(output, motion, fields, report),
+            noise=noise,
+            group=group,
+            device=taken,
+            threads=threads,
+            force=force,
+            protect=[chain] if Path(chain).is_file() else [],
+            watch=progress.watch,
+        )
+    summary = finished.summary
+    progress.warn_once(summary.warnings)
+    outcome = f"; {summary.verdict}, motion up to {summary.motion_mm:.1f} mm" if summary.verdict else ""
+    images = f"{summary.images} image{'s' * (summary.images != 1)}"
+    print(f"{loaded.name} on {taken}: {images} in {summary.seconds:.1f} s{outcome}")
+    written = dict.fromkeys(path.parent if path.suffix == ".dcm" else path for path in finished.files)
+    print("wrote", ", ".join(map(str, written)))
+
+
+if __name__ == "__main__":
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command()(command)
+    run_app(app)
