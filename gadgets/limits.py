@@ -13,3 +13,6 @@ SHOTS = 1024
 """In one image."""
 OPEN_IMAGES = 2048
 """Images that have begun and not ended."""
+IMAGE_BYTES = 32 * 2**30
+"""Raw data of one image that is held until the image is complete."""
+ENCODINGS = 64

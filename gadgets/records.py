@@ -22,6 +22,9 @@ COUNTERS = np.dtype(
     + [("user", "<u2", (8,))]
 )
 
+LINE, PARTITION = "kspace_encode_step_1", "kspace_encode_step_2"
+COUNTER_NAMES = (*(COUNTERS.names or ())[:-1], *(f"user_{index}" for index in range(8)))
+
 READOUT_HEAD = np.dtype(
     [
         ("version", "<u2"),
@@ -75,3 +78,10 @@ class Flag(IntFlag):
 def flagged(heads: np.ndarray, flags: Flag) -> np.ndarray:
     """Which readouts carry any of `flags`."""
     return heads["flags"] & np.uint64(flags) != 0
+
+
+def counter(heads: np.ndarray, name: str) -> np.ndarray:
+    """The values of one of `COUNTER_NAMES`, as signed integers."""
+    if name.startswith("user_"):
+        return heads["idx"]["user"][..., int(name[-1])].astype(int)
+    return heads["idx"][name].astype(int)

@@ -1,0 +1,61 @@
+"""The settings that tell what a file cannot."""
+
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from mocostream.gadgets.base import Gadget
+
+BladeCounter = Literal[
+    "auto",
+    "none",
+    "segment",
+    "repetition",
+    "set",
+    "phase",
+    "contrast",
+    "average",
+    "slice",
+    "kspace_encode_step_1",
+    "kspace_encode_step_2",
+    "user_0",
+    "user_1",
+    "user_2",
+    "user_3",
+    "user_4",
+    "user_5",
+    "user_6",
+    "user_7",
+]
+
+
+class Conventions(Gadget):
+    """The parameters of `accumulate_shots`."""
+
+    shot: Literal["blade", "state", "auto"] = "blade"
+    """What forms a shot: a PROPELLER blade; a value of the `phase` counter; or, with `auto`, a blade if
+    the data are blades and else the whole image."""
+    angle_step_deg: float | None = Field(None, ge=-360, le=360)
+    """The angle from one blade or spoke to the next, for files that hold no angles."""
+    angle_sign: int = Field(1, ge=-1, le=1)
+    """1 if `angle_step_deg` turns `read_dir` toward `phase_dir`, -1 if it turns away from it."""
+    first_angle_deg: float = Field(0, ge=-360, le=360)
+    """The angle of blade 0 from `read_dir` toward `phase_dir`; it is added to angles in the file too."""
+    blade_counter: BladeCounter = "auto"
+    """The counter that numbers the blades. With `none`, every counter of an image keeps its meaning, and
+    `angle_step_deg` advances whenever the lines start over."""
+    trajectory_scale: float | None = Field(None, ge=1e-9, le=1e9)
+    """Cycles per metre in one unit of the stored trajectory; by default it follows from the header."""
+    fourier_sign: int = Field(-1, ge=-1, le=1)
+    """The sign in a sample's exp(+-2 pi i k.x). The wrong one turns the image by 180 degrees."""
+    shift_applied: bool = True
+    """Whether the scanner has already moved the centre of an off-centre field of view to `position`."""
+    wait_for_end: bool = False
+    """Finish no image before the scan ends, for headers whose limits promise less than there is."""
+
+    @field_validator("angle_sign", "fourier_sign")
+    @classmethod
+    def _is_a_sign(cls, value: int) -> int:
+        if not value:
+            raise ValueError("a sign is 1 or -1")
+        return value

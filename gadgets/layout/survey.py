@@ -1,0 +1,182 @@
+"""Learning from a scan's opening readouts what kind of scan it is, and how it is counted."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.layout.angles import PARALLEL, direction_labels
+from mocostream.gadgets.layout.conventions import Conventions
+from mocostream.gadgets.layout.counting import BladeCounting, count_blades, model_blade
+from mocostream.gadgets.layout.encoding import Encoding
+from mocostream.gadgets.layout.placement import Counted, Placement, along_and_across, line_gap, place, scaled
+from mocostream.gadgets.layout.raster import BladeRaster, Line
+from mocostream.gadgets.layout.screening import Lines, calibration_only
+from mocostream.gadgets.records import LINE, Flag, counter, flagged
+
+PATIENCE_BYTES = 2**29
+"""When this much has been held back, the survey decides on what it has seen."""
+ASK_FOR_ANGLES = (
+    "the file holds no angle for them, neither in a trajectory nor in read_dir; set accumulate_shots."
+    "angle_step_deg (often 180 / blades) and, as needed, angle_sign, first_angle_deg and blade_counter"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What was understood about one encoding."""
+
+    placement: Placement
+    kind: str
+    """PROPELLER, Cartesian, radial or non-Cartesian."""
+    samples: int
+    """In an imaging readout."""
+    stored: bool
+    """Whether imaging readouts store a trajectory."""
+    raster: BladeRaster | None = None
+    counting: BladeCounting | None = None
+
+
+def straight_lines(lines: Lines, placement: Placement) -> list[Line]:
+    first, step = placement.segments(lines.heads, lines.tracks)
+    flags = flagged(lines.heads, Flag.REVERSE).tolist(), calibration_only(lines.heads).tolist()
+    return list(map(Line, first.tolist(), step.tolist(), *flags, lines.data))
+
+
+def like_imaging(
+    heads: np.ndarray, tracks: np.ndarray, samples: int, stored: bool, encoding: Encoding
+) -> np.ndarray:
+    """Which readouts are image data, or calibration lines that were measured as part of it."""
+    alike = (tracks["samples"] == samples) & (tracks["stored"] == stored)
+    return ~calibration_only(heads) | (alike & (not encoding.separate_calibration))
+
+
+class Survey:
+    """Holds readouts back until their layout is clear.
+
+    It looks again at readouts that depend on the stream alone, never on how it was cut into runs.
+    """
+
+    def __init__(self, encoding: Encoding, conventions: Conventions) -> None:
+        self.held: list[Lines] = []
+        self._encoding, self._conventions = encoding, conventions
+        self._count = self._bytes = self._looks = self._looked_at = 0
+        self._direction = np.zeros(3)
+
+    def add(self, lines: Lines) -> Layout | None:
+        tracks = lines.tracks
+        directions = np.stack([np.angle(tracks["step"]), tracks["turn"], tracks["blade"]], -1)
+        turned = (abs(np.sin(np.diff(directions, axis=0, prepend=[self._direction]))) > PARALLEL).any(1)
+        earlier, self._direction = list(self.held), directions[-1]
+        self.held.append(lines)
+        for row, new_direction in enumerate(turned.tolist()):
+            self._count, self._bytes = self._count + 1, self._bytes + lines.data[0].nbytes
+            growth = self._count / max(self._looked_at, 32)
+            out_of_patience = self._bytes > PATIENCE_BYTES
+            if out_of_patience or growth >= 2 or (new_direction and (self._looks < 6 or growth > 1.25)):
+                self._looks, self._looked_at = self._looks + 1, self._count
+                if layout := self._understand([*earlier, lines[: row + 1]], out_of_patience):
+                    return layout
+                self._bytes *= not out_of_patience
+        return None
+
+    def finish(self) -> Layout | None:
+        """The layout at the end of the scan; None if there were only calibration lines."""
+        return self._understand(self.held, True)
+
+    def _understand(self, runs: list[Lines], final: bool) -> Layout | None:
+        encoding, conventions = self._encoding, self._conventions
+        heads, tracks = (
+            np.concatenate([run.heads for run in runs]),
+            np.concatenate([run.tracks for run in runs]),
+        )
+        imaging = tracks[~calibration_only(heads)]
+        if not len(imaging):
+            return None
+        samples, stored = int(imaging["samples"][0]), bool(imaging["stored"][0])
+        chosen = like_imaging(heads, tracks, samples, stored, encoding)
+        if not chosen.all():
+            runs = [run[like_imaging(run.heads, run.tracks, samples, stored, encoding)] for run in runs]
+            runs, heads, tracks = [run for run in runs if len(run)], heads[chosen], tracks[chosen]
+
+        placement = place(heads, tracks, runs, encoding, conventions)
+        kind = _kind(heads, tracks, placement, final)
+        if kind is None:
+            return None
+        layout = Layout(placement, kind, samples, stored)
+        if kind != "PROPELLER" or conventions.shot == "state":
+            if conventions.shot == "blade":
+                raise Refusal(_not_blades(kind, stored))
+            return replace(layout, placement=scaled(placement, tracks, runs, gaps=False))
+
+        rows = model_blade(heads, *placement.segments(heads, tracks), encoding, final)
+        if rows is None:
+            return None
+        placement = scaled(placement, tracks, runs, gaps=True)
+        lines = [line for run in runs for line in straight_lines(run, placement)]
+        blade = [lines[row] for row in rows]
+        raster = BladeRaster.fit(blade, encoding)
+        if isinstance(placement.raster, Counted):
+            _check_centre(raster, blade)
+        labels = direction_labels(np.angle([line.step for line in lines]))
+        counting = count_blades(heads, labels, raster, encoding, conventions, final)
+        return counting and replace(layout, placement=placement, raster=raster, counting=counting)
+
+
+def _kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bool) -> str | None:
+    """None while the readouts could still become something else."""
+    encoding = placement.encoding
+    if not tracks["straight"].all() or placement.stored_kz:
+        return "non-Cartesian" if final or len(heads) >= 64 else None
+    first, step = placement.segments(heads, tracks)
+    if placement.angles == "none":
+        return _unturned_kind(heads, tracks, placement, final)
+    directions = direction_labels(np.angle(step)).max() + 1
+    if abs(along_and_across(first, step).imag).max() < 0.3 or line_gap(first, step) is None:
+        # Blades whose lines come one of each at a time start out like spokes.
+        enough = 16 if encoding.trajectory in ("radial", "goldenangle") else 128
+        return "radial" if final or directions >= enough else None
+    if directions == 1:
+        return "Cartesian" if final else None
+    return "PROPELLER" if encoding.axes == 2 else "non-Cartesian"
+
+
+def _unturned_kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bool) -> str | None:
+    """Parallel readouts are a Cartesian scan, a first blade, or blades that lack their angles."""
+    encoding, lines = placement.encoding, counter(heads, LINE)
+    first, step = placement.segments(heads, tracks)
+    counted = isinstance(placement.raster, Counted)
+    width = np.ptp(along_and_across(first, step[:1]).imag) / tracks["samples"][0]
+    if counted:
+        width = np.ptp(lines) / encoding.encoded.fov[1] * encoding.recon.fov[1] / encoding.recon.matrix[1]
+    named = encoding.trajectory == "cartesian"
+    if not (final or encoding.axes == 3 or (named and width > 0.7 and len(np.unique(lines)) > 48)):
+        return None
+    if encoding.trajectory == "epi":
+        raise Refusal("echo-planar data need ghost and ramp corrections, which no gadget here makes")
+    recurring = (
+        len(np.unique(np.stack([first.round(9), counter(heads, "slice")]), axis=1).T) <= len(heads) / 4
+    )
+    if (counted and not named) or (width < 0.3 and recurring and encoding.axes == 2):
+        raise Refusal(f"the readouts look like blades or spokes, but {ASK_FOR_ANGLES}")
+    return "Cartesian" if final or len(heads) >= 64 else None
+
+
+def _not_blades(kind: str, stored: bool) -> str:
+    text = (
+        f"the data are {kind}, and this chain needs 2D PROPELLER blades: use the chain sense, or cine for "
+        "motion states in the phase counter"
+    )
+    return f"{text}. If they are blades, {ASK_FOR_ANGLES}" if kind == "Cartesian" and not stored else text
+
+
+def _check_centre(raster: BladeRaster, blade: list[Line]) -> None:
+    """Counters can mislead; the echo cannot."""
+    power = (abs(raster.assemble(blade)[1].astype(complex)) ** 2).sum(0)
+    distance = abs(np.array(np.unravel_index(power.argmax(), power.shape)) - np.array(power.shape) // 2)
+    cycles = distance / raster.grid.fov_mm * min(raster.grid.fov_mm)
+    if (cycles > (max(3, power.shape[0] / 4), 8)).any() and power.max() > 100 * np.median(power):
+        raise Refusal(
+            f"a blade's echo lies {distance[0]} lines and {distance[1]} samples from where its counters put "
+            f"it: without a trajectory, {LINE}, its center in the header and center_sample must be right"
+        )

@@ -1,0 +1,37 @@
+"""The gadget that sorts readouts into shots."""
+
+from collections.abc import Iterator
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.layout.conventions import Conventions
+from mocostream.gadgets.layout.scan import Scan
+from mocostream.gadgets.messages import Header, Message, Noise, Readouts
+
+
+class AccumulateShots(Conventions):
+    """Sort readouts into shots and images, however their producer wrote them.
+
+    Units, oversampling and the counting of blades follow from the geometry of the samples and the header.
+    A blade leaves with its last line, and an image ends with its last shot. The parameters are for what
+    a file cannot tell.
+    """
+
+    needs = ("readouts",)
+    gives = ("shots",)
+    precedes = ("shots",)
+    per_image = False
+
+    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
+        header = next(stream, None)
+        if not isinstance(header, Header):
+            raise Refusal("the scan does not start with a header")
+        yield header
+        scan = Scan(header, self)
+        for message in stream:
+            if isinstance(message, Readouts):
+                yield from scan.add(message)
+            elif isinstance(message, Noise):
+                scan.colouring = message.colouring
+            else:
+                yield message
+        yield from scan.finish()
