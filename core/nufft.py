@@ -1,15 +1,23 @@
 """The non-uniform Fourier transform: FINUFFT on the host, sparse gridding on the GPU."""
 
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import finufft
 import numpy as np
+from scipy.fft import next_fast_len
 
 from mocostream.core.arrays import Array, namespace, on_host
 from mocostream.core.gridding import Gridding
 
 TOLERANCE = 3e-4
+
+
+def _upsampling(shape: tuple[int, ...], points: int) -> float:
+    """Small where the FFT outweighs the gridding. Rows of 2**n pixels thrash the cache, so step past them."""
+    factor = 1.25 if prod(shape) * 4 > points and min(shape) >= 64 else 2.0
+    fine = 2 * next_fast_len(ceil(factor * shape[-1] / 2), real=True)
+    return (fine + 2) / shape[-1] if fine % 128 == 0 else factor
 
 
 class Nufft:
@@ -27,7 +35,10 @@ class Nufft:
         if on_host(k):
             if not np.isfinite(radians).all():  # FINUFFT would abort the process
                 raise ValueError("a k-space position is not finite")
-            self._plan = finufft.Plan(2, self.shape, 1, tolerance, -1, "complex64", nthreads=1, upsampfac=2.0)
+            upsampling = _upsampling(self.shape, prod(self.points))
+            self._plan = finufft.Plan(
+                2, self.shape, 1, tolerance, -1, "complex64", nthreads=1, upsampfac=upsampling
+            )
             self._plan.setpts(*radians)
         else:
             self._plan = Gridding(self.shape, radians, tolerance)

@@ -121,6 +121,8 @@ class Motion:
     """(n, line) by which each line's signal exceeds that of the others, as along an echo train."""
     fields: Array | None = None
     """(n, axis, *view.grid.shape) float32: tissue at u lies at u + field(u), rigid part included."""
+    settled: bool = False
+    """Whether these shots' estimates are nearly final, so that recovery can start ahead of the last shot."""
 
 
 @dataclass(frozen=True)

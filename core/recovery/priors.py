@@ -80,3 +80,14 @@ def shrink_total_variation(image: Array, threshold: float, iteration: int, steps
         flux *= threshold / xp.maximum(xp.sqrt((xp.abs(flux) ** 2).sum(0)), threshold)
         ahead = flux + step / (step + 3) * (flux - previous)
     return denoised(flux)
+
+
+def shrink_toward_positive(image: Array, threshold: float) -> Array:
+    """Soft-threshold whatever is not real and positive.
+
+    That removes noise and streaks from an image whose phase was taken out, and leaves tissue of
+    inverted sign or other phase, which the data insist on.
+    """
+    xp = namespace(image)
+    excess = image - xp.maximum(image.real, 0)
+    return image - excess * (threshold / xp.maximum(xp.abs(excess), max(threshold, 1e-30)))

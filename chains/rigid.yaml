@@ -1,0 +1,14 @@
+description: >
+  PROPELLER of the head and limbs. Tracks in-plane rigid motion blade by blade, refines the poses and
+  recovers the image.
+gadgets:
+  - whiten_noise
+  - accumulate_shots
+  - remove_oversampling
+  - compress_coils
+  - equalise_echoes
+  - track_viterbi
+  - combine_coils
+  - refine_poses
+  - preview
+  - recover
