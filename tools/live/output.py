@@ -1,0 +1,114 @@
+"""What leaves a chain, in the form that a scanner or a Gadgetron takes."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import ceil, log2
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mocostream.chains.description import unknown
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.io.image_record import Meta, image_record
+from mocostream.gadgets.io.wire import Text, WireMessage
+from mocostream.gadgets.messages import EndOfImage, Header, Image, Key, Message, Motion, Notice, Series
+from mocostream.tools.live.link import log_line, warning
+
+PREFIX = "output."
+HEADROOM = 4
+"""Later images may be this many times brighter than the first before they need a slope."""
+
+
+class Output(BaseModel):
+    """Settings of the connection, given like those of a gadget named `output`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    pixels: Literal["float32", "int16", "uint16", "complex64"] = "float32"
+    poses: bool = False
+
+
+def split_output(overrides: Sequence[str]) -> tuple[Output, list[str]]:
+    """The output's settings, and the overrides that are left for the chain."""
+    values, others = {}, []
+    for override in overrides:
+        name, _, value = (part.strip() for part in override.partition("="))
+        if not name.startswith(PREFIX):
+            others.append(override)
+        elif (name := name.removeprefix(PREFIX)) in Output.model_fields:
+            values[name] = value
+        else:
+            raise Refusal(unknown("output parameter", name, Output.model_fields))
+    try:
+        return Output.model_validate(values), others
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise Refusal(f"{PREFIX}{fault['loc'][0]}: {fault['msg']}") from error
+
+
+class IntegerScale:
+    """One scale for a whole scan, which must be chosen when its first image leaves."""
+
+    def __init__(self, header: Header) -> None:
+        path = "userParameters/userParameterLong[name='BitsStored']/value"
+        bits = int(stated) if (stated := header.text(path)) in map(str, range(8, 17)) else 12
+        self._bits, self._factor = bits, 0.0
+
+    def __call__(self, pixels: np.ndarray, dtype: str) -> tuple[np.ndarray, Meta]:
+        """An image too bright for that scale is not clipped: it is halved until it fits, and says so."""
+        top, peak = min(2**self._bits - 1, np.iinfo(dtype).max), float(pixels.max())
+        if peak > 0 and not self._factor:
+            self._factor = top / HEADROOM / peak
+        slope = 2 ** ceil(log2(max(1, peak * self._factor / top)))
+        stored = np.rint(pixels * np.float64(self._factor / slope)).astype(dtype)
+        width = max(2, slope * int(np.percentile(stored, 99.5)))
+        meta = {"WindowCenter": width // 2, "WindowWidth": width, "mocostream_scale": self._factor}
+        if slope > 1:
+            meta |= {"RescaleSlope": slope, "RescaleIntercept": 0}
+        return stored, {name: str(value) for name, value in meta.items()}
+
+
+def poses(motion: Motion) -> list[dict[str, float]]:
+    columns = zip(motion.poses.tolist(), motion.weights.tolist(), strict=True)
+    return [
+        {
+            "shot": shot,
+            "shift_x_mm": round(x, 4),
+            "shift_y_mm": round(y, 4),
+            "rotation_deg": round(float(np.degrees(angle)), 4),
+            "weight": round(weight, 4),
+        }
+        for shot, ((x, y, angle), weight) in enumerate(columns)
+    ]
+
+
+def for_client(stream: Iterator[Message], header: Header, output: Output) -> Iterator[WireMessage]:
+    scale, images, posed = IntegerScale(header), Counter[Series](), Counter[Key]()
+    for message in stream:
+        if isinstance(message, Notice):
+            yield warning(message)
+        elif isinstance(message, Motion) and output.poses and len(message.poses) > posed[message.key]:
+            yield from _pose_lines(message, posed[message.key])
+            posed[message.key] = len(message.poses)
+        elif isinstance(message, EndOfImage):
+            del posed[message.key]
+        elif isinstance(message, Image):
+            images[message.series] += 1
+            meta: Meta = {}
+            if output.pixels.endswith("int16"):
+                pixels, meta = scale(message.pixels, output.pixels)
+            else:
+                pixels = message.pixels.astype(output.pixels, copy=False)
+            if output.poses and message.motion:
+                meta = {**meta, "mocostream_poses": json.dumps(poses(message.motion))}
+            yield image_record(replace(message, pixels=pixels), images[message.series], meta)
+    if not images:
+        raise Refusal("the scan gave no image")
+
+
+def _pose_lines(motion: Motion, start: int) -> Iterator[Text]:
+    for pose in poses(motion)[start:]:
+        yield log_line("INFO", f"pose {json.dumps(motion.key._asdict() | pose)}")

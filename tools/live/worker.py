@@ -1,0 +1,101 @@
+"""The process that computes, one scan after another. `pool.Worker` is the other end of its pipes.
+
+In: `Settings`, then for each scan an `Order`, its readouts and None.
+Out: a `Done` when it is warm, then for each scan the bytes for the client and a `Done`.
+"""
+
+import os
+import pickle
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from queue import SimpleQueue
+from threading import Thread
+
+from mocostream.chains.channel import Cancelled, Channel
+from mocostream.chains.device import choose_device
+from mocostream.chains.runner import run_chain
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.io import wire
+from mocostream.gadgets.messages import Header, Message
+from mocostream.tools.live.link import PARAMETERS_READ, warning
+from mocostream.tools.live.output import for_client
+from mocostream.tools.live.pool import Done, Order
+from mocostream.tools.live.request import plan
+from mocostream.tools.live.settings import Settings
+
+
+def reconstruct(order: Order, readouts: Iterator[Message], settings: Settings) -> Iterator[bytes]:
+    wanted, header = plan(order.config, order.parameters, settings), Header(order.header)
+    results = run_chain(wanted.chain, chain([header], readouts), device=settings.device)
+    notes = [warning(f"the parameter {name!r} is unknown, and ignored") for name in wanted.ignored]
+    notes += [PARAMETERS_READ] if order.parameters else []
+    for message in chain(notes, for_client(results, header, wanted.output)):
+        if not (settings.inside_gadgetron and isinstance(message, wire.Text)):
+            yield wire.encode(message)
+
+
+def warm_up(settings: Settings) -> Iterator[bytes]:
+    """Check the operator's choices, then load the libraries and kernels that a scan needs."""
+    choose_device(settings.device)
+    plan(None, b"", settings)
+    yield from ()
+
+
+def relay(frames: Iterator[bytes], send: Callable[[bytes | Done], None]) -> None:
+    try:
+        for frame in frames:
+            send(frame)
+    except (Refusal, OSError) as error:
+        send(Done(str(error)))
+    except Exception as error:
+        send(Done(f"the chain failed: {error!r}", "".join(traceback.format_tb(error.__traceback__))))
+    else:
+        send(Done())
+
+
+def take_orders(receive: Callable, orders: SimpleQueue[tuple[Order, Channel]]) -> None:
+    """When the server's pipe closes, this process ends at once, whatever it is computing."""
+    try:
+        while True:
+            orders.put((receive(), readouts := Channel()))
+            while (run := receive()) is not None:
+                with suppress(Cancelled):
+                    readouts.put(run)
+            readouts.close()
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    # A service manager may signal the whole group; it is for the server to end its workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.setswitchinterval(0.001)
+    # Whatever a gadget or a library prints must stay out of the pipe.
+    pipe = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+
+    def send(reply: bytes | Done) -> None:
+        try:
+            pickle.dump(reply, pipe, pickle.HIGHEST_PROTOCOL)
+            pipe.flush()
+        except OSError:
+            os._exit(0)
+
+    receive, orders = partial(pickle.load, sys.stdin.buffer), SimpleQueue[tuple[Order, Channel]]()
+    settings = receive()
+    Thread(target=take_orders, args=(receive, orders), daemon=True).start()
+    relay(warm_up(settings), send)
+    while True:
+        order, readouts = orders.get()
+        relay(reconstruct(order, readouts, settings), send)
+        readouts.cancel()
+
+
+if __name__ == "__main__":
+    main()
