@@ -45,11 +45,7 @@ def reconstruct_file(
     input or a file in `protect`. `watch` sees each message as it leaves the chain. `job` labels the
     ISMRMRD outputs, and the temporary folders, for a batch.
     """
-    chain, exports = split_exports(chain)
-    scan_name = None if str(raw) == STANDARD_INPUT else Path(raw).stem
-    wanted = [outputs, *(export.outputs(scan_name) for export in exports)]
-    if any(each.motion or each.fields for each in wanted) and not estimates_motion(chain):
-        raise Refusal(f"the chain {chain.name} estimates no motion, so there is none to write")
+    wanted, chain = wanted_outputs(raw, chain, outputs), without_exports(chain)
     inputs = [*input_files(raw, noise), *protect, *parameter_files(chain)]
     with Staging(inputs, force, job) as staging, closing(prepare(wanted, staging, job)) as results:
         with (
@@ -69,17 +65,21 @@ def reconstruct_file(
     return Finished(results.summary(), staging.targets)
 
 
-def split_exports(chain: Chain) -> tuple[Chain, list[Export]]:
-    """The chain without its `export` gadgets, whose files must appear together with all others."""
-    exports = [gadget for gadget in chain.gadgets if isinstance(gadget, Export)]
-    kept = len(chain.gadgets) - len(exports)
+def wanted_outputs(raw: Path | str, chain: Chain, outputs: Outputs) -> list[Outputs]:
+    """`outputs`, then those of the chain's `export` gadgets."""
+    scan = None if str(raw) == STANDARD_INPUT else Path(raw).stem
+    wanted = [outputs, *(gadget.outputs(scan) for gadget in chain.gadgets if isinstance(gadget, Export))]
+    if any(each.motion or each.fields for each in wanted) and not any(map(chain.gives, ("poses", "fields"))):
+        raise Refusal(f"the chain {chain.name} estimates no motion, so there is none to write")
+    return wanted
+
+
+def without_exports(chain: Chain) -> Chain:
+    """The chain's `export` gadgets are not run as such: their files must appear together with all others."""
+    kept = sum(not isinstance(gadget, Export) for gadget in chain.gadgets)
     if any(isinstance(gadget, Export) for gadget in chain.gadgets[:kept]):
         raise Refusal(f"chain {chain.name}: export must come after all other gadgets")
-    return replace(chain, gadget_names=chain.gadget_names[:kept], gadgets=chain.gadgets[:kept]), exports
-
-
-def estimates_motion(chain: Chain) -> bool:
-    return chain.gives("poses") or chain.gives("fields")
+    return replace(chain, gadget_names=chain.gadget_names[:kept], gadgets=chain.gadgets[:kept])
 
 
 def parameter_files(chain: Chain) -> list[Path]:

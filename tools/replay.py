@@ -89,11 +89,8 @@ def command(
             protect=[chain] if Path(chain).is_file() else [],
             watch=progress.watch,
         )
-    summary = finished.summary
-    progress.warn_once(summary.warnings)
-    outcome = f"; {summary.verdict}, motion up to {summary.motion_mm:.1f} mm" if summary.verdict else ""
-    images = f"{summary.images} image{'s' * (summary.images != 1)}"
-    print(f"{loaded.name} on {taken}: {images} in {summary.seconds:.1f} s{outcome}")
+    progress.warn_once(finished.summary.warnings)
+    print(f"{loaded.name} on {taken}: {finished.summary}")
     written = dict.fromkeys(path.parent if path.suffix == ".dcm" else path for path in finished.files)
     print("wrote", ", ".join(map(str, written)))
 

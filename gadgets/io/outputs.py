@@ -54,6 +54,9 @@ class Outputs:
             if path
         ]
 
+    def named(self) -> list[Path]:
+        return [Path(path) for path in astuple(self) if path]
+
     def claims(self) -> list[Path]:
         """The files that are known, before any data is read, to be written or removed."""
         return [

@@ -15,7 +15,7 @@ VERDICTS_BY_SEVERITY = ("", "still", "corrected", "doubtful", "uncorrected")
 
 
 def series_label(images: Sequence[Image]) -> str:
-    """One description for images of a series: it warns if any does, and claims a correction if any has one."""
+    """One description for several images: it warns if any does, and claims a correction if any has one."""
     mildest = min(
         images, key=lambda image: image.verdict is not None and image.verdict.level == "uncorrected"
     )
@@ -35,6 +35,10 @@ class Summary:
     warnings: tuple[str, ...]
     seconds: float
     """From opening the scan to its last image."""
+
+    def __str__(self) -> str:
+        outcome = f"; {self.verdict}, motion up to {self.motion_mm:.1f} mm" if self.verdict else ""
+        return f"{self.images} image{'s' * (self.images != 1)} in {self.seconds:.1f} s{outcome}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Opening raw data, wherever it lies: an ISMRMRD file, an MRD stream file or standard input."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from io import BufferedReader, FileIO
@@ -54,13 +54,13 @@ class RawScan:
     """How many readouts the scan has, where the file says so."""
     done: int = 0
     """How many of them have been read."""
-    noise: "RawScan | None" = None
+    noise: Iterable[Readouts] = ()
+    """From another measurement."""
 
     def __iter__(self) -> Iterator[Message]:
         yield self.header
-        if self.noise:
-            yield from noise_readouts(self.noise, self.header)
         with reading(self.path):
+            yield from self.noise
             for run in self.readouts:
                 self.done += len(run.heads)
                 yield run
@@ -79,7 +79,7 @@ def open_raw(
             scan = open_scan(stack, path, group)
         if noise is not None:
             with reading(noise):
-                scan.noise = open_scan(stack, noise, None)
+                scan.noise = demanded_noise(open_scan(stack, noise, None), scan.header)
         yield scan
 
 
@@ -125,7 +125,9 @@ def open_hdf5(file: h5py.File, path: Path | str, name: str | None) -> RawScan:
         raise Refusal(f"the file holds several scans; choose one of {', '.join(groups)} with --group")
     scan = scans.pop(chosen[0])
     kinds = dependencies(scan.header)
-    scan.noise = next((s for s in scans.values() if kinds.get(measurement(s.header)) == "noise"), None)
+    for other in scans.values():
+        if kinds.get(measurement(other.header)) == "noise":
+            scan.noise = noise_readouts(other, scan.header)
     return scan
 
 
@@ -145,16 +147,24 @@ def dependencies(header: Header) -> dict[str, str]:
 
 def noise_readouts(noise: RawScan, header: Header) -> Iterator[Readouts]:
     """The noise readouts of another measurement, their coils in the order of the scan with `header`."""
+    order = coil_order(noise.header, header)
+    for run in noise.readouts:
+        keep = flagged(run.heads, Flag.NOISE)
+        if keep.any():
+            heads, data = run.heads[keep], run.data[keep]
+            if order and max(order) < data.shape[1]:
+                heads["active_channels"], data = len(order), data[:, order]
+            yield Readouts(heads, data, run.trajectory[keep])
+
+
+def demanded_noise(noise: RawScan, header: Header) -> Iterator[Readouts]:
+    """As `noise_readouts`, from a file that the user named, and that must therefore have some."""
     with reading(noise.path):
-        order, found = coil_order(noise.header, header), False
-        for run in noise.readouts:
-            keep = flagged(run.heads, Flag.NOISE)
-            if keep.any():
-                found = True
-                coils = order if order and max(order) < run.data.shape[1] else slice(None)
-                yield Readouts(run.heads[keep], run.data[keep][:, coils], run.trajectory[keep])
-        if not found:
+        runs = noise_readouts(noise, header)
+        if (first := next(runs, None)) is None:
             raise Refusal("none of its readouts is flagged as a noise measurement")
+        yield first
+        yield from runs
 
 
 def coil_order(noise: Header, scan: Header) -> list[int]:

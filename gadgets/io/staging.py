@@ -13,18 +13,22 @@ PARTIAL = ".mocostream-partial-"
 """Begins the name of each folder of unfinished files. Only a killed process leaves one behind."""
 
 
+def real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
+
+
 def identity(path: Path | str) -> object:
     """Equal for all names of one file, through symbolic and hard links, whether it exists or not."""
     try:
-        status = Path(path).stat()
+        status = real(path).stat()
     except OSError:
-        return os.path.realpath(path)
+        return real(path)
     return status.st_dev, status.st_ino
 
 
 def existing_folder(path: Path) -> Path:
     """The nearest folder above `path` that exists: files made there can be renamed to `path`."""
-    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    folder = next(parent for parent in real(path).parents if parent.exists())
     if not folder.is_dir():
         raise Refusal(f"{path}: {folder} is not a folder")
     if not os.access(folder, os.W_OK | os.X_OK):
@@ -47,19 +51,22 @@ class Staging:
     def targets(self) -> list[Path]:
         return list(self._staged)
 
-    def check(self, targets: Iterable[Path]) -> None:
+    def check(self, targets: Sequence[Path]) -> None:
         """Refuse targets that could not be written together, or must not be."""
-        seen = set()
+        seen, folders = set(), {folder for target in targets for folder in real(target).parents}
         for target in targets:
             if identity(target) in self._inputs:
                 raise Refusal(f"{target} is an input, so it cannot be an output")
             if identity(target) in seen:
                 raise Refusal(f"{target} is named for two outputs")
             seen.add(identity(target))
+            if real(target) in folders:
+                raise Refusal(f"{target} is also the folder of another output")
             existing_folder(target)
-            if target.exists() and not target.is_file():
+            exists = target.exists() or real(target).exists()
+            if exists and not real(target).is_file():
                 raise Refusal(f"{target} is not a regular file, so it cannot be replaced")
-            if target.exists() and not self._force:
+            if exists and not self._force:
                 raise Refusal(f"{target} exists; --force replaces it")
 
     def path(self, target: Path) -> Path:
@@ -92,7 +99,7 @@ class Staging:
     def _commit(self) -> None:
         obsolete = [path for path in self._obsolete if path not in self._staged]
         self.check([*self._staged, *obsolete])
-        moves = [(self._staged[target], Path(os.path.realpath(target))) for target in self._staged]
+        moves = [(self._staged[target], real(target)) for target in self._staged]
         with ExitStack() as undo:
             for new, target in moves:
                 if target.exists():
@@ -108,9 +115,9 @@ class Staging:
 
 @contextmanager
 def staged(
-    targets: Sequence[Path], inputs: Iterable[Path | str] = (), force: bool = False
+    targets: Sequence[Path], inputs: Iterable[Path | str] = (), force: bool = False, owner: str = ""
 ) -> Iterator[list[Path]]:
     """A temporary path for each target. All must have been written when the block ends."""
-    with Staging(inputs, force) as staging:
+    with Staging(inputs, force, owner) as staging:
         staging.check(targets)
         yield [staging.path(target) for target in targets]

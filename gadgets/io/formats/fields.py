@@ -13,7 +13,7 @@ from mocostream.gadgets.messages import Series
 
 
 def write(results: Results, path: Path, staging: Staging) -> None:
-    """float32 (image, shot, axis, [z,] y, x) in mm. Shots that an image lacks, or has no estimate for, are NaN."""
+    """float32 (image, shot, axis, [z,] y, x) in mm; NaN where an image has no such shot or no estimate."""
     images = results.series(Series.CORRECTED)
     shapes = {stored.image.view.output.shape for stored in images}
     if len(shapes) != 1:

@@ -10,7 +10,7 @@ import h5py
 
 from mocostream.gadgets.io.image_record import IMAGE_HEAD, ImageRecord, image_record
 from mocostream.gadgets.io.raw_file import GROUP, write_header
-from mocostream.gadgets.io.results import Results
+from mocostream.gadgets.io.results import Results, Summary
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import Header
 
@@ -31,6 +31,11 @@ def write(results: Results, path: Path, staging: Staging) -> None:
         file.attrs[SUMMARY] = json.dumps(asdict(results.summary()))
         if results.job:
             file.attrs[JOB] = results.job
+
+
+def read_summary(file: h5py.File) -> Summary:
+    stored = json.loads(file.attrs[SUMMARY])
+    return Summary(**stored | {"warnings": tuple(stored["warnings"])})
 
 
 def write_records(file: h5py.File, header: Header, records: Iterable[ImageRecord]) -> None:

@@ -1,0 +1,198 @@
+import csv
+import os
+import signal
+
+import h5py
+import psutil
+import pytest
+from typer import Exit
+
+from mocostream.chains import loading
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.export.export import Export
+from mocostream.tools import batch
+from mocostream.tools.batching import cluster, run
+from support.plain_chain import DEADLY, FAULTY, REFUSED, plain_chain, plain_scan
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        cluster.dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        cluster.local_cluster(2) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def study(tmp_path, client, monkeypatch):
+    """A function that runs the command on tmp_path/raw, with the shared cluster as the existing one."""
+    (tmp_path / "raw").mkdir()
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def batch_with(chain=None, output=tmp_path / "out", **options):
+        monkeypatch.setattr(loading, "load_chain", lambda *_: chain or plain_chain())
+        secure = {"distributed.comm.tls.ca-file": client.security.tls_ca_file}
+        secure["distributed.comm.tls.client.cert"] = client.security.tls_client_cert
+        secure["distributed.comm.tls.client.key"] = client.security.tls_client_key
+        try:
+            with cluster.dask.config.set(secure):
+                batch.command(tmp_path / "raw", output, scheduler=client.scheduler.address, **options)
+        except Exit as stop:
+            return stop.exit_code, summary(output)
+        return 0, summary(output)
+
+    return batch_with
+
+
+def summary(folder):
+    with (folder / "summary.csv").open(newline="") as file:
+        return {row["file"]: row for row in csv.DictReader(file)}
+
+
+def statuses(result):
+    return result[0], [row["status"] for row in result[1].values()]
+
+
+def brightness(path):
+    with h5py.File(path) as file:
+        return file["dataset/image_0/data"][()].mean()
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_each_file_gets_its_output_and_row_and_a_bad_one_fails_alone(tmp_path, study, capsys):
+    for name, value in {
+        "a.h5": 1,
+        "=b.v2.mrd": 2,
+        "bug.h5": FAULTY,
+        "refused.h5": REFUSED,
+        "._a.h5": 1,
+    }.items():
+        plain_scan(tmp_path / "raw" / name, value)
+    (tmp_path / "raw/cut.h5").write_bytes((tmp_path / "raw/a.h5").read_bytes()[:3000])
+    (tmp_path / "raw/gone.h5").symlink_to("nowhere")
+    (tmp_path / "raw/notes.txt").touch()
+    status, rows = study()
+    assert status == 1 and names(tmp_path / "out") == ["=b.v2.h5", "a.h5", "summary.csv"]
+    assert [brightness(tmp_path / "out" / name) for name in ("a.h5", "=b.v2.h5")] == [1, 2]
+    assert [rows["'=b.v2.mrd"][column] for column in ("status", "verdict", "motion_mm", "images")] == [
+        "done",
+        "corrected",
+        "3.25",
+        "2",
+    ]
+    errors = capsys.readouterr().err
+    for name, cause in {
+        "bug.h5": "a bug",
+        "refused.h5": "angles",
+        "cut.h5": "cut short",
+        "gone.h5": "No such",
+    }.items():
+        assert (
+            rows[name]["status"] == "failed" and cause in rows[name]["error"] and f"error: {name}: " in errors
+        )
+
+
+def test_a_second_run_does_only_what_is_missing(tmp_path, study):
+    for name in "ab":
+        plain_scan(tmp_path / f"raw/{name}.h5")
+    first = study()
+    (tmp_path / "out/b.h5").unlink()
+    os.utime(tmp_path / "out/a.h5", (1, 1))
+    second = study()
+    assert statuses(second) == (0, ["skipped", "done"]) and (tmp_path / "out/a.h5").stat().st_mtime == 1
+    assert second[1]["a.h5"] == first[1]["a.h5"] | {"status": "skipped"}
+    assert statuses(study(motion=True)) == (0, ["done", "done"]) and (tmp_path / "out/a.motion.csv").exists()
+    assert statuses(study(motion=True)) == (0, ["skipped", "skipped"])
+
+
+def test_another_chain_or_input_is_neither_skipped_nor_replaced_unasked(tmp_path, study):
+    for name in "ab":
+        plain_scan(tmp_path / f"raw/{name}.h5")
+    study()
+    assert (
+        statuses(study(plain_chain(gain=3))) == (1, ["failed", "failed"])
+        and brightness(tmp_path / "out/a.h5") == 1
+    )
+    os.utime(plain_scan(tmp_path / "raw/b.h5", 5), (1, 1))
+    assert statuses(study()) == (1, ["skipped", "failed"])
+    assert statuses(study(update=True)) == (0, ["skipped", "done"]) and brightness(tmp_path / "out/b.h5") == 5
+    assert statuses(study(force=True)) == (0, ["done", "done"])
+
+
+def test_files_that_no_batch_made_need_force(tmp_path, study):
+    plain_scan(tmp_path / "raw/a.h5")
+    (tmp_path / "out").mkdir()
+    for name in ("a.h5", "summary.csv"):
+        (tmp_path / "out" / name).write_text("mine")
+    with pytest.raises(Refusal, match=r"summary\.csv exists"):
+        study()
+    (tmp_path / "out/summary.csv").unlink()
+    assert statuses(study(update=True)) == (1, ["failed"]) and (tmp_path / "out/a.h5").read_text() == "mine"
+
+
+def test_no_input_is_written_over_and_no_output_is_shared(tmp_path, study):
+    for name in ("a.h5", "b.h5", "b.mrd"):
+        plain_scan(tmp_path / "raw" / name)
+    before = (tmp_path / "raw/b.h5").read_bytes()
+    (tmp_path / "alias").symlink_to("raw")
+    with pytest.raises(Refusal, match="holds the inputs"):
+        study(output=tmp_path / "alias", force=True)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/a.h5").symlink_to(tmp_path / "raw/b.h5")
+    assert statuses(study(force=True)) == (1, ["failed", "done", "failed"])
+    assert (tmp_path / "raw/b.h5").read_bytes() == before
+
+
+def test_a_chains_exports_are_named_after_each_scan(tmp_path, study, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plain_scan(tmp_path / "raw/a.h5")
+    assert statuses(study(plain_chain(Export(motion="motion/{scan}.csv")))) == (0, ["done"])
+    assert names(tmp_path / "motion") == ["a.csv"]
+
+
+def test_an_interrupted_run_keeps_what_is_done_and_the_next_finishes(tmp_path, study, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    for name in "abcd":
+        plain_scan(tmp_path / f"raw/{name}.h5")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(run, "announce", interrupt)
+        study()
+    assert sorted(row["status"] for row in summary(tmp_path / "out").values()) == ["done", *["pending"] * 3]
+    status, found = statuses(study())
+    assert status == 0 and "skipped" in found
+    assert names(tmp_path / "out") == ["a.h5", "b.h5", "c.h5", "d.h5", "summary.csv"]
+
+
+def test_the_local_cluster_listens_on_loopback_alone_and_only_to_its_own_client(client):
+    processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
+    listening = [each.laddr.ip for p in processes for each in p.net_connections() if each.status == "LISTEN"]
+    assert len(processes) == 3 and set(listening) == {"127.0.0.1"}
+    with pytest.raises(Refusal, match="no Dask scheduler"):
+        cluster.existing_cluster(client.scheduler.address)
+
+
+def test_a_worker_killed_while_it_writes_loses_nothing_and_leaves_nothing(tmp_path, study, client):
+    plain_scan(tmp_path / "raw/a.h5", 4)
+    (tmp_path / "fuse").touch()
+    before = set(client.run(os.getpid).values())
+    assert statuses(study(plain_chain(die_once_for=str(tmp_path / "fuse")), motion=True)) == (0, ["done"])
+    assert (
+        names(tmp_path / "out") == ["a.h5", "a.motion.csv", "summary.csv"]
+        and brightness(tmp_path / "out/a.h5") == 4
+    )
+    assert before - set(client.run(os.getpid).values())
+
+
+def test_a_file_that_kills_every_worker_fails_alone(tmp_path, study):
+    for name, value in {"a": 1, "b": DEADLY, "c": 3, "d": 4}.items():
+        plain_scan(tmp_path / f"raw/{name}.h5", value)
+    result = study()
+    assert (
+        statuses(result) == (1, ["done", "failed", "done", "done"]) and "died" in result[1]["b.h5"]["error"]
+    )

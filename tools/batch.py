@@ -1,0 +1,63 @@
+"""`mocostream batch`: reconstruct a folder of raw files on a Dask cluster."""
+
+import signal
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mocostream.core.errors import Refusal
+from mocostream.tools.console import ChainOption, Device, DeviceOption, ForceOption, SetOption
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(help="A folder of raw files: *.h5, *.hdf5 and *.mrd.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for NAME.h5 and summary.csv.")],
+    chain: ChainOption = "rigid",
+    settings: SetOption = None,
+    motion: Annotated[bool, typer.Option("--motion", help="Also write NAME.motion.csv.")] = False,
+    report: Annotated[bool, typer.Option("--report", help="Also write the report NAME.html.")] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler, not a local cluster.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Local worker processes; the default is one a core.")
+    ] = None,
+    threads: Annotated[
+        int | None,
+        typer.Option(min=1, help="Cores for each file; the default is an equal share, or 1 remotely."),
+    ] = None,
+    device: DeviceOption = Device.AUTO,
+    update: Annotated[
+        bool, typer.Option("--update", help="Redo what a batch made with another chain, version or input.")
+    ] = False,
+    force: ForceOption = False,
+) -> None:
+    """Reconstruct every raw file of a folder. A second run skips what is finished."""
+    if not all(map(find_spec, ("distributed", "cryptography"))):
+        raise Refusal("batch needs Dask: install the extra mocostream[cluster]")
+    if scheduler and workers:
+        raise Refusal("--workers sizes a local cluster, so it excludes --scheduler")
+
+    from mocostream.chains.files import parameter_files, without_exports
+    from mocostream.chains.loading import load_chain
+    from mocostream.gadgets.io.staging import Staging, identity
+    from mocostream.tools.batching.jobs import Job, Replace
+    from mocostream.tools.batching.run import Batch, with_absolute_paths
+    from mocostream.tools.batching.study import is_summary, raw_files
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    loaded, raws = with_absolute_paths(load_chain(chain, settings or [])), raw_files(folder)
+    if identity(output) == identity(folder):
+        raise Refusal(f"{output} holds the inputs, so it cannot take the outputs")
+    inputs = [*raws, Path(chain), *parameter_files(without_exports(loaded))]
+    summary = output / "summary.csv"
+    Staging(inputs, force or is_summary(summary)).check([summary])
+    replace: Replace = "everything" if force else "outdated" if update else "nothing"
+    jobs = [
+        Job(raw, output.absolute() / f"{raw.stem}.h5", loaded, motion, report, replace, device.value)
+        for raw in raws
+    ]
+    if not Batch(jobs, inputs, summary).run(scheduler, workers, threads):
+        raise typer.Exit(1)

@@ -1,0 +1,93 @@
+"""A batch from start to end: its cluster, its messages and its summary."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+
+from mocostream.chains.chain import Chain
+from mocostream.chains.runner import available_cores
+from mocostream.tools.batching.jobs import Job, Outcome
+from mocostream.tools.batching.study import clear_partial_files, first_outcomes, write_summary
+from mocostream.tools.console import warn
+
+SUMMARY_SECONDS = 2
+"""The summary is rewritten at most this often while the batch runs."""
+
+
+class Batch:
+    def __init__(self, jobs: Sequence[Job], inputs: Iterable[Path], summary: Path) -> None:
+        self._jobs, self._summary = jobs, summary
+        self._outcomes = first_outcomes(jobs, inputs)
+        self._saved = 0.0
+
+    def run(self, scheduler: str | None, workers: int | None, threads: int | None) -> bool:
+        """Whether every file has its outputs now."""
+        pending = [job for job in self._jobs if self._outcomes[job.raw].status == "pending"]
+        for outcome in self._outcomes.values():
+            if outcome.status == "failed":
+                announce(outcome)
+        try:
+            if pending:
+                self._compute(pending, scheduler, workers, threads)
+            else:
+                self._save()
+        finally:
+            if self._saved:
+                self._save()
+                clear_partial_files(self._jobs)
+                counts = Counter(outcome.status for outcome in self._outcomes.values())
+                print(
+                    ", ".join(f"{count} {status}" for status, count in counts.items()) + f": {self._summary}"
+                )
+        return all(outcome.summary for outcome in self._outcomes.values())
+
+    def _compute(
+        self, jobs: list[Job], scheduler: str | None, workers: int | None, threads: int | None
+    ) -> None:
+        from mocostream.tools.batching import cluster
+
+        if scheduler:
+            connection, threads = cluster.existing_cluster(scheduler), threads or 1
+        else:
+            suited = cluster.local_workers(len(jobs), jobs[0].device)
+            workers = min(workers or suited, len(jobs))
+            connection, threads = (
+                cluster.local_cluster(workers),
+                threads or max(1, available_cores() // workers),
+            )
+        with connection as client:
+            self._save()
+            print(f"{len(jobs)} to do; workers ready: {len(client.nthreads())}", flush=True)
+            for outcome in cluster.run_jobs(client, [replace(job, threads=threads) for job in jobs]):
+                self._outcomes[outcome.raw] = outcome
+                announce(outcome)
+                if monotonic() > self._saved + SUMMARY_SECONDS:
+                    self._save()
+
+    def _save(self) -> None:
+        write_summary(self._summary, self._outcomes.values())
+        self._saved = monotonic()
+
+
+def announce(outcome: Outcome) -> None:
+    name, summary = outcome.raw.name, outcome.summary
+    if summary is None:
+        print(f"error: {name}: {outcome.error}", file=sys.stderr)
+        return
+    for text in summary.warnings:
+        warn(f"{name}: {text}")
+    print(f"{name}: {summary}", flush=True)
+
+
+def with_absolute_paths(chain: Chain) -> Chain:
+    """Workers may have been started in another folder."""
+    gadgets = tuple(
+        gadget.model_copy(
+            update={name: value.absolute() for name, value in gadget if isinstance(value, Path)}
+        )
+        for gadget in chain.gadgets
+    )
+    return replace(chain, gadgets=gadgets)
