@@ -1,0 +1,128 @@
+"""Registration of pairs and sequences with the convolutive-attention U-Net."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mocostream.core.arrays import Array, namespace
+from mocostream.core.errors import Refusal
+from mocostream.core.nonrigid.fields import remove_folds, resize_fields
+from mocostream.core.nonrigid.lap_kspace import Pairs, Spectra
+from mocostream.models.csa_refinement import refined
+from mocostream.models.storage import Weights
+from mocostream.models.tensors import doubled, exponential, pull, through
+from mocostream.models.unet import UNet
+
+ROUNDS = 3
+"""The network sees the images this often, each time as its earlier answers left them."""
+
+SIDES = (96, 256)
+"""Images are resampled so that their longer side lies in this range."""
+
+FRAMES_AT_ONCE = 32
+
+
+def untrained(seed: int, **size: Any) -> Weights:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        return weights_of(UNet(**size))
+
+
+def weights_of(network: UNet) -> Weights:
+    return Weights(
+        "csa", network.size, {name: each.cpu().numpy() for name, each in network.state_dict().items()}
+    )
+
+
+def network_of(weights: Weights, device: str) -> UNet:
+    network = UNet(**weights.size)
+    network.load_state_dict({name: torch.tensor(array) for name, array in weights.arrays.items()})
+    return network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+_loaded = lru_cache(maxsize=4)(network_of)
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Real images (frame, 1, y, x) with their coverages. Each run of `length` frames is a sequence."""
+
+    reference: Tensor
+    moving: Tensor
+    length: int
+    reference_coverage: Tensor | None = None
+    moving_coverage: Tensor | None = None
+
+
+def balanced(reference: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
+    """Images (frame, 1, y, x) of equal mean brightness, about 1 where the reference is bright."""
+    reference, moving = (
+        each / (each.abs().mean((2, 3), keepdim=True) + 1e-20) for each in (reference, moving)
+    )
+    bright = reference[..., ::2, ::2].flatten(2).quantile(0.98, 2, keepdim=True)[..., None].clip(1)
+    return reference / bright, moving / bright
+
+
+def improved(network: UNet, frames: Frames, velocities: Tensor | None) -> Tensor:
+    """Velocities (frame, 2, y / 2, x / 2) after one more look at the images.
+
+    Each image is also shown through the other's coverage, so that the two are blurred alike.
+    """
+    expected, seen = through(frames.reference, frames.moving_coverage), frames.moving
+    if velocities is not None:
+        fields = doubled(exponential(velocities))
+        seen = pull(seen, fields)
+        if frames.moving_coverage is not None:
+            moved = pull(frames.reference, doubled(exponential(-velocities)))
+            expected = pull(through(moved, frames.moving_coverage), fields)
+    alike = through(seen, frames.reference_coverage)
+    difference, slopes = expected - alike, torch.cat(torch.gradient(expected + alike, dim=(3, 2)), 1) / 2
+    # The step of optical flow, which a network would be slow to discover.
+    steps = difference * slopes / ((slopes**2).sum(1, keepdim=True) + difference**2 + 1e-3)
+    change = network(
+        torch.cat([frames.reference, seen, expected, 3 * difference, 3 * steps], 1), frames.length
+    )
+    return change if velocities is None else velocities + change
+
+
+@torch.no_grad()
+def predicted(network: UNet, frames: Frames) -> Tensor:
+    """Fields (frame, 2, y, x) in pixels."""
+    velocities = improved(network, frames, None)
+    for _ in range(ROUNDS - 1):
+        velocities = improved(network, frames, velocities)
+    return doubled(exponential(velocities))
+
+
+def register_sequence(pairs: Pairs, weights: Weights, refine: bool) -> Array:
+    """Fields (frame, 2, y, x) in pixels, without folds, from the one reference to each moving image."""
+    xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
+    if len(extent) != 2:
+        raise Refusal("the method csa registers 2D images; for volumes, choose lapnet")
+    multiple = 2 ** weights.size["depth"]
+    scale = min(max(max(extent), SIDES[0]), SIDES[1]) / max(extent)
+    shape = tuple(multiple * max(1, round(side * scale / multiple)) for side in extent)
+
+    def tensors(images: Array, coverage: Array | None) -> tuple[Tensor, Tensor | None]:
+        spectra = Spectra(images, coverage, shape)
+        real, kept = spectra.real_images(shape)[0], spectra.coverage(shape)
+        return torch.from_dlpack(real.copy())[:, None], None if kept is None else torch.from_dlpack(kept)[
+            :, None
+        ]
+
+    reference, theirs = tensors(pairs.reference, pairs.reference_coverage)
+    network, fields = _loaded(weights, str(reference.device)), []
+    for first in range(0, len(pairs.moving), FRAMES_AT_ONCE):
+        run = slice(first, first + FRAMES_AT_ONCE)
+        moving, ours = tensors(
+            pairs.moving[run], None if pairs.moving_coverage is None else pairs.moving_coverage[run]
+        )
+        frames = Frames(*balanced(reference.expand_as(moving), moving), len(moving), theirs, ours)
+        found = predicted(network, frames)
+        if refine and theirs is None and ours is None:
+            found = refined(frames.reference, frames.moving, found)
+        fields += [remove_folds(field) for field in resize_fields(xp.from_dlpack(found.contiguous()), extent)]
+    return xp.stack(fields)

@@ -1,0 +1,2 @@
+def refined(a, b, f):
+    return f

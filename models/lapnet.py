@@ -1,0 +1,73 @@
+"""LAPNet: a network that finds the local all-pass filter between two tapered k-space patches.
+
+It reads the patches' powers and cross-spectrum, beside those of the whole image, and says how far each
+frequency can be trusted. The flow at the patch's centre, and its precision, follow in closed form
+(`core.nonrigid.lap_patches`). So it need not learn what a shift does to phase, and a small one suffices.
+
+The one forward pass runs on PyTorch tensors in training, and on NumPy or CuPy arrays in use, which
+spares a chain the seconds that importing PyTorch takes.
+"""
+
+from collections.abc import Mapping
+from math import log2
+from typing import Any
+
+import numpy as np
+
+from mocostream.core.arrays import Array, namespace
+from mocostream.core.nonrigid.lap_kspace import Pairs, register_kspace
+from mocostream.core.nonrigid.lap_patches import FREQUENCIES, Patches, plain_weights, power
+from mocostream.models.storage import Weights
+
+BINS = len(FREQUENCIES)
+
+
+def untrained(seed: int, width: int = 96, depth: int = 3) -> Weights:
+    """A network of `depth` layers of `width` channels that starts as plain Local All-Pass registration."""
+    rng, arrays = np.random.default_rng(seed), {}
+    for layer in range(depth):
+        local, overall = (width, width) if layer else (4 * BINS, 2 * BINS + 1)
+        arrays[f"local{layer}"] = rng.standard_normal((width, local)) * (2 / local) ** 0.5
+        arrays[f"overall{layer}"] = rng.standard_normal((width, overall)) * (0.5 / overall) ** 0.5
+        arrays[f"bias{layer}"] = np.zeros((width, 1))
+    arrays["output"], arrays["output_bias"] = np.zeros((BINS + 1, width)), np.zeros((BINS + 1, 1))
+    single = {name: array.astype(np.float32) for name, array in arrays.items()}
+    return Weights("lapnet", {"width": width, "depth": depth}, single)
+
+
+def _features(patches: Patches, xp: Any) -> tuple[Array, Array]:
+    """(channel, image, patch) and (channel, image), near 1 in size and blind to the direction of motion."""
+    (a, b), (c, d) = patches.common, patches.difference
+    signal, mismatch = power(patches.common), power(patches.difference)
+    usual_signal, usual_mismatch = signal.mean(2), mismatch.mean(2)
+    both = signal * mismatch
+    local = [
+        0.3 * xp.log(signal / usual_signal[..., None]) + 0.5,
+        0.3 * xp.log(mismatch / usual_mismatch[..., None]) + 0.5,
+        (a * c + b * d) ** 2 / both - 0.5,
+        signal / (signal + 4 * mismatch) - 0.5,
+    ]
+    scale = xp.full_like(usual_signal[:1], log2(patches.size / 48))
+    overall = [0.3 * xp.log(usual_signal / usual_mismatch), 0.3 * xp.log(usual_signal) + 2, scale]
+    return xp.concatenate(local), xp.concatenate(overall)
+
+
+def forward(arrays: Mapping[str, Array], patches: Patches, xp: Any) -> tuple[Array, Array]:
+    """The weights (frequency, image, patch) and damping (image, patch). `xp` is numpy, cupy or torch."""
+    local, overall = _features(patches, xp)
+    shape = (-1, *local.shape[1:])
+    for layer in range(sum(name.startswith("local") for name in arrays)):
+        hidden = (arrays[f"local{layer}"] @ local.reshape(len(local), -1)).reshape(shape)
+        hidden += (arrays[f"overall{layer}"] @ overall + arrays[f"bias{layer}"])[..., None]
+        local = hidden.clip(0) + local if layer else hidden.clip(0)
+        overall = local.mean(2)
+    output = (arrays["output"] @ local.reshape(len(local), -1) + arrays["output_bias"]).reshape(shape)
+    gain = xp.exp(6 * xp.tanh(output[:-1] / 6))
+    return plain_weights(patches)[0] * gain, xp.exp(xp.tanh(output[-1]))
+
+
+def register_lapnet(pairs: Pairs, weights: Weights) -> Array:
+    """Fields (image, axis, [z,] y, x) in pixels, from the reference to each moving image."""
+    xp = namespace(pairs.moving)
+    arrays = {name: xp.asarray(array) for name, array in weights.arrays.items()}
+    return register_kspace(pairs, lambda patches: forward(arrays, patches, xp))

@@ -1,0 +1,78 @@
+"""One way in to every method of registration, on NumPy or CuPy arrays."""
+
+from math import prod
+from pathlib import Path
+from typing import Literal
+
+from mocostream.core.arrays import Array, namespace
+from mocostream.core.errors import Refusal
+from mocostream.core.nonrigid.lap import register_images
+from mocostream.core.nonrigid.lap_kspace import Pairs, register_kspace
+from mocostream.models.lapnet import register_lapnet
+from mocostream.models.storage import load_weights
+
+Method = Literal["lapnet", "lap", "lap-kspace", "csa"]
+
+SMALLEST_SIDE = 4
+PIXELS_AT_ONCE = 2**19
+
+
+def register(
+    reference: Array,
+    moving: Array,
+    method: Method,
+    *,
+    reference_coverage: Array | None = None,
+    moving_coverage: Array | None = None,
+    weights: Path | None = None,
+    refine: bool = True,
+) -> Array:
+    """Fields (image, axis, [z,] y, x) from `reference` ([z,] y, x) to each of `moving` (image, [z,] y, x).
+
+    They are float32 pixels with components x, y[, z]: tissue at u in the reference lies at u + field(u).
+    Images are real or complex, and may be zero-filled. A coverage, shaped like its images, is the centred
+    spectrum of their point-spread function (for Cartesian data, the mask); None means complete. "lap"
+    ignores it. `weights` replaces a network's shipped ones. "csa" alone imports PyTorch; it reads `moving`
+    as a sequence, and if `refine` it then fits the fields of complete images to those images.
+    """
+    xp, shape = namespace(moving), reference.shape
+    if moving.shape[1:] != shape or not len(moving):
+        raise Refusal(
+            f"expected moving images of the reference's shape {shape}, not an array of {moving.shape}"
+        )
+    if len(shape) not in (2, 3) or min(shape) < SMALLEST_SIDE:
+        raise Refusal(
+            f"registration needs 2D or 3D images with sides of {SMALLEST_SIDE} or more, not {shape}"
+        )
+    if weights is not None and method in ("lap", "lap-kspace"):
+        raise Refusal(f"the method {method} has no weights")
+    reference, moving = (
+        each.astype(xp.complex64 if each.dtype.kind == "c" else xp.float32, copy=False)
+        for each in (reference, moving)
+    )
+    theirs = None if reference_coverage is None else xp.broadcast_to(reference_coverage, shape)[None]
+    ours = None if moving_coverage is None else xp.broadcast_to(moving_coverage, moving.shape)
+
+    def batches() -> list[Pairs]:
+        count = max(1, PIXELS_AT_ONCE // prod(shape))
+        runs = [slice(first, first + count) for first in range(0, len(moving), count)]
+        return [
+            Pairs(reference[None], moving[run], theirs, None if ours is None else ours[run]) for run in runs
+        ]
+
+    match method:
+        case "lap":
+            return xp.stack([register_images(reference, image) for image in moving])
+        case "lap-kspace":
+            return xp.concatenate([register_kspace(pairs) for pairs in batches()])
+        case "lapnet":
+            return xp.concatenate(
+                [register_lapnet(pairs, load_weights(method, weights)) for pairs in batches()]
+            )
+        case "csa":
+            from mocostream.models.csa import register_sequence
+
+            return register_sequence(
+                Pairs(reference[None], moving, theirs, ours), load_weights(method, weights), refine
+            )
+    raise Refusal(f"there is no method {method!r}: choose lapnet, lap, lap-kspace or csa")

@@ -1,0 +1,65 @@
+"""PyTorch's side of arrays and fields: warping that gradients pass through.
+
+Fields are (image, 2, y, x) in pixels, as in `core.nonrigid.fields`, against which these are tested.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mocostream.core.errors import Refusal
+
+SQUARINGS = 5
+
+
+def torch_device(choice: str) -> str:
+    """ "cpu" or "cuda", for those two or "auto"."""
+    if choice == "cuda" and not torch.cuda.is_available():
+        raise Refusal("--device cuda: PyTorch finds no GPU")
+    return "cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def coordinates(like: Tensor) -> Tensor:
+    """(2, y, x): x and y of each pixel of `like` (..., y, x), from -1 to 1."""
+    y, x = (torch.linspace(-1, 1, side, device=like.device) for side in like.shape[-2:])
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"))
+
+
+def pull(images: Tensor, fields: Tensor) -> Tensor:
+    """`images` (image, channel, y, x) at u + field(u), interpolated linearly."""
+    to_unit = fields.new_tensor([2 / (side - 1) for side in fields.shape[:1:-1]])[:, None, None]
+    positions = torch.addcmul(coordinates(fields), fields, to_unit).permute(0, 2, 3, 1)
+    return functional.grid_sample(images, positions, padding_mode="border", align_corners=True)
+
+
+def doubled(fields: Tensor) -> Tensor:
+    """The fields of images of twice the size."""
+    return functional.interpolate(2 * fields, scale_factor=2, mode="bilinear")
+
+
+def exponential(velocities: Tensor) -> Tensor:
+    """The fields that stationary velocities reach in unit time, by scaling and squaring."""
+    fields = velocities / 2**SQUARINGS
+    for _ in range(SQUARINGS):
+        fields = fields + pull(fields, fields)
+    return fields
+
+
+def through(images: Tensor, coverage: Tensor | None) -> Tensor:
+    """Real images (image, 1, y, x) as a scan of this centred coverage of k-space shows them."""
+    if coverage is None:
+        return images
+    return torch.fft.ifft2(torch.fft.fft2(images) * torch.fft.ifftshift(coverage, (-2, -1))).real
+
+
+def filtered(images: Tensor, kernel: Tensor) -> Tensor:
+    """The weighted mean around each pixel of `images` (..., y, x), with a 1D `kernel` along both axes."""
+
+    def matrix(side: int) -> Tensor:
+        index = torch.arange(side, device=images.device)
+        band = functional.pad(kernel, (1, 1))[
+            (index[:, None] - index + len(kernel) // 2 + 1).clip(0, len(kernel) + 1)
+        ]
+        return band / band.sum(1, keepdim=True)
+
+    return matrix(images.shape[-2]) @ images @ matrix(images.shape[-1]).T

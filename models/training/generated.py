@@ -1,0 +1,54 @@
+"""Random smooth functions, and the images and flows that are made from them. All work in 2D and 3D."""
+
+import numpy as np
+from scipy.fft import idctn
+
+from mocostream.core.nonrigid.lap_nodes import interpolate
+
+
+def smooth_noise(rng: np.random.Generator, count: int, shape: tuple[int, ...], cycles: float) -> np.ndarray:
+    """(count, *shape) noise of unit size whose spectrum is a bell, `cycles` a view wide."""
+    modes = tuple(min(side, int(5 * cycles) + 2) for side in shape)
+    bell = np.exp(-sum(mode**2 for mode in np.ix_(*map(np.arange, modes))) / (8 * cycles**2))
+    nodes = idctn(rng.standard_normal((count, *modes)) * bell, axes=range(1, len(shape) + 1), norm="ortho")
+    return interpolate((nodes / np.sqrt(np.mean(bell**2))).astype(np.float32), shape, to_pixels=True)
+
+
+def with_peak(field: np.ndarray, peak: float) -> np.ndarray:
+    """`field`, scaled so that its longest vector is `peak` long."""
+    return field * (peak / (float(np.sqrt((field**2).sum(0).max())) + 1e-6))
+
+
+def smooth_flow(rng: np.random.Generator, shape: tuple[int, ...], peak: float) -> np.ndarray:
+    """A field (axis, *shape) of 0.7 to 2.5 cycles a view, with a common drift, `peak` pixels at most."""
+    flow = smooth_noise(rng, len(shape), shape, rng.uniform(0.7, 2.5))
+    drift = rng.normal(0, rng.uniform(0, 2), len(shape)).astype(np.float32)
+    return with_peak(flow + drift.reshape((-1,) + (1,) * len(shape)), peak)
+
+
+def _inside(level: np.ndarray) -> np.ndarray:
+    """1 where `level` is positive and 0 elsewhere, with an edge one pixel wide."""
+    slope = np.sqrt(sum(each**2 for each in np.gradient(level))) + 1e-6
+    return (level / slope + 0.5).clip(0, 1)
+
+
+def body(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """The outline of a body that fills half to nearly all of the view along each axis."""
+    axes = np.ix_(*(np.linspace(-1, 1, side, dtype=np.float32) for side in shape))
+    boxiness = rng.uniform(2, 5)
+    radius = sum(abs(axis / rng.uniform(0.5, 0.9)) ** boxiness for axis in axes) ** (1 / boxiness)
+    return _inside(1 - radius + 0.04 * smooth_noise(rng, 1, shape, 2)[0])
+
+
+def organs(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Overlapping blobs and sheets of all sizes, each of its own brightness, with a faint texture."""
+    image = np.full(shape, rng.uniform(0.1, 0.7), np.float32)
+    for cycles in (1.5, 2, 3, 4, 6, 9):
+        level = smooth_noise(rng, 1, shape, cycles)[0]
+        level = (
+            rng.uniform(0.08, 0.3) - abs(level)
+            if cycles < 5 and rng.random() < 0.3
+            else level - rng.uniform(0.2, 0.6) * cycles**0.7
+        )
+        image += _inside(level) * (rng.random() - image)
+    return abs(image * (1 + rng.uniform(0, 0.15) * smooth_noise(rng, 1, shape, rng.uniform(4, 20))[0]))

@@ -1,0 +1,93 @@
+"""Undersampled image pairs with a known flow, from which LAPNet learns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from mocostream.core.metrics import tissue
+from mocostream.core.nonrigid.fields import remove_folds, warp
+from mocostream.core.nonrigid.lap import register_images
+from mocostream.core.nonrigid.lap_kspace import Pairs
+from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
+from mocostream.models.training.data import Series
+from mocostream.models.training.generated import body, organs, smooth_flow, smooth_noise
+from mocostream.models.training.sampling import Pattern, received, zero_filled
+
+SHAPE = (SIDE, SIDE)
+PATTERNS: tuple[Pattern, ...] = ("blade", "blade", "radial", "radial", "poisson", "lines")
+MOST_ACCELERATION = 30
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Pairs, the true fields (image, 2, y, x) from moving image to reference, and where there is tissue."""
+
+    pairs: Pairs
+    fields: np.ndarray
+    tissue: np.ndarray
+
+
+@lru_cache(maxsize=2048)
+def _real_flow(series: Series) -> np.ndarray:
+    """The field, in shares of the shorter side, from the first frame to the one least like it."""
+    frames = normalised(series.frames)
+    other = abs(frames - frames[0]).sum((1, 2)).argmax()
+    return remove_folds(register_images(frames[0], frames[other])) / min(frames.shape[1:])
+
+
+def _moving_anatomy(series: Sequence[Series], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """An image and a flow: smooth in 40%, real in 20%, and both in 40% of the pairs from real series."""
+    flow = smooth_flow(rng, SHAPE, 9 * rng.random() ** 1.5)
+    if not series or rng.random() < 0.3:
+        return organs(rng, SHAPE), flow
+    chosen, view, kind = series[rng.integers(len(series))], random_view(rng, widest=2.2), rng.random()
+    if kind < 0.4 or len(chosen.frames) == 1:
+        frame = normalised(chosen.frames[rng.integers(len(chosen.frames))])
+        return recontrasted(seen_through(frame, view, rng), rng), flow
+    seen = seen_through(np.concatenate([normalised(chosen.frames[:1]), _real_flow(chosen)]), view, rng)
+    real = SIDE * np.tensordot(np.linalg.inv(view), seen[1:], 1) * float(rng.uniform(-1, 1))
+    if kind > 0.6:
+        real = flow + real * smooth_noise(rng, 1, SHAPE, 1.5).clip(-1, 1)
+    return recontrasted(seen[0], rng), real
+
+
+def _pair(series: Sequence[Series], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Complete images (2, y, x) as received, their flow, and the moving image's tissue."""
+    image, flow = _moving_anatomy(series, rng)
+    if rng.random() < 0.85:
+        image = image * body(rng, SHAPE)
+    moving = warp(image, flow, cubic=True)
+    if rng.random() < 0.35:  # blood flow and through-plane motion, which no field explains
+        where = (smooth_noise(rng, 1, SHAPE, 3)[0] - 0.7).clip(0, 1)
+        moving = moving * abs(1 + rng.uniform(0.1, 0.6) * where * smooth_noise(rng, 1, SHAPE, 12)[0])
+    return received(np.stack([image, moving]), np.exp(rng.uniform(2.3, 5)), rng), flow, tissue(moving)
+
+
+def lesson(
+    series: Sequence[Series], count: int, complete_reference: bool, rng: np.random.Generator
+) -> Lesson:
+    """`count` pairs, each under its own pattern and acceleration."""
+    rows = []
+    for _ in range(count):
+        images, flow, region = _pair(series, rng)
+        pattern, matrix = PATTERNS[rng.integers(len(PATTERNS))], int(rng.choice([SIDE, 2 * SIDE, 2 * SIDE]))
+        acceleration = 1 + (MOST_ACCELERATION - 1) * matrix / (2 * SIDE) * rng.random() ** 1.5
+        moving, coverage = zero_filled(images[1], pattern, acceleration, matrix, rng)
+        reference, theirs = images[0], np.ones(SHAPE, np.float32)
+        if not complete_reference and rng.random() < 0.15:
+            moving, coverage = images[1], theirs
+        elif not complete_reference:
+            reference, theirs = zero_filled(reference, pattern, acceleration, matrix, rng)
+        elif rng.random() < 0.5:  # an image that is still being recovered
+            reference = 0.5 * (reference + warp(reference, smooth_flow(rng, SHAPE, rng.uniform(0, 1))))
+        arrays = [reference, moving, theirs, coverage, flow, region]
+        if pattern == "lines" and rng.random() < 0.5:
+            arrays[4] = flow[::-1]
+            arrays = [array.swapaxes(-1, -2) for array in arrays]
+        rows.append(arrays)
+    reference, moving, theirs, coverage, fields, regions = (
+        np.stack(column) for column in zip(*rows, strict=True)
+    )
+    return Lesson(Pairs(reference, moving, None if complete_reference else theirs, coverage), fields, regions)
