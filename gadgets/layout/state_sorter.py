@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from mocostream.core.arrays import energy
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets import limits
@@ -94,7 +95,7 @@ class StateSorter(Sorter[_Image]):
             return
         states[0] += references
         stacks = [_stacked(rows, self._cartesian) for rows in states]
-        grid = self._grid([k for _, k, _ in stacks], states[0][0][1])
+        grid = self._grid([k for _, k, _ in stacks], states[0][0][1], stacks[0][0])
         for arrays in stacks:
             yield from self._shots(image, grid, len(stacks), arrays)
         promised = self._encoding.limit("phase").size
@@ -117,7 +118,7 @@ class StateSorter(Sorter[_Image]):
         promised = np.count_nonzero(np.arange(limit.first, limit.last + 1) % skip == lattice) * self._passes
         return max(0, promised - np.count_nonzero(places[:, 0] % skip == lattice))
 
-    def _grid(self, ks: list[np.ndarray], readout: np.ndarray) -> Grid:
+    def _grid(self, ks: list[np.ndarray], readout: np.ndarray, data: np.ndarray) -> Grid:
         """At the resolution of the samples, over the field of view that they encode without aliasing."""
         encoding, axes = self._encoding, self._encoding.axes
         low = np.min([k.min((0, 1)) for k in ks], 0)
@@ -141,7 +142,19 @@ class StateSorter(Sorter[_Image]):
         pixel = fov / matrix
         pixel[:2] = pixel[:2].min()
         fov[:2] = encoding.recon.fov[:2].max()
+        seen = 1 / max(np.median(np.linalg.norm(np.diff(readout, axis=0), axis=1)), 1e-9)
+        if self.layout.kind == "radial" and seen > 1.1 * fov[0]:  # tissue beyond the grid would streak
+            wanted = seen * _occupied_share(data * self._receiver.gain) / fov[0]
+            fov[:2] *= np.clip(np.ceil(4 * wanted) / 4, 1, min(2, seen / fov[0]))
         return checked_grid(fov / pixel, fov)
+
+
+def _occupied_share(data: np.ndarray) -> float:
+    """The share of the field of view of spokes (coil, line, sample), about its centre, that holds tissue."""
+    spokes = data[:, :: max(1, data.shape[1] // 64)]
+    profile = energy(np.fft.ifft(spokes * np.hanning(data.shape[2])), (0, 1))
+    occupied = profile > 2 * np.quantile(profile, 0.1) + 1e-3 * profile.max()
+    return float(2 * abs(np.fft.fftfreq(len(profile)))[occupied].max()) if occupied.any() else 1.0
 
 
 def _stacked(rows: list[Row], ascending: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

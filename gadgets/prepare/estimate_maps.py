@@ -1,0 +1,58 @@
+"""The gadget that finds the coils' sensitivities."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pydantic import Field
+
+from mocostream.core.arrays import Array, namespace, ratio
+from mocostream.core.coils.sensitivity import sensitivities
+from mocostream.gadgets.base import Gadget
+from mocostream.gadgets.layout.pooling import pooled
+from mocostream.gadgets.messages import Message, Shot
+
+
+class EstimateMaps(Gadget):
+    """Fit smooth coil maps, together with a coarse image, to the centre of k-space of all an image's shots.
+
+    Any trajectory will do. Calibration lines from a separate scan are used alone, and then dropped. Blades
+    pass unchanged.
+    """
+
+    gives = ("maps",)
+
+    matrix: int = Field(48, ge=16, le=128)
+    """Pixels along each axis of the coarse image; two thirds of it in 3D."""
+
+    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
+        return pooled(stream, self._with_maps)
+
+    def _with_maps(self, shots: list[Shot]) -> list[Shot]:
+        first, xp = shots[0], namespace(shots[0].data)
+        grid = first.view.grid
+        if len(first.data) == 1:
+            maps = xp.ones((1, *grid.shape), xp.complex64)
+        else:
+            separate = ~first.measured.any(1, keepdims=True) & (first.data[0] != 0)
+            parts = [(first, separate)] if separate.any() else [(shot, shot.measured > 0) for shot in shots]
+            k = xp.concatenate([shot.k[taken] for shot, taken in parts])
+            data = xp.concatenate([shot.data[:, taken] for shot, taken in parts], 1)
+            size = self.matrix if len(grid.shape) == 2 else self.matrix * 2 // 3
+            maps = _shaded_as_received(sensitivities(grid, k, data, size), first.colouring)
+        return [replace(_without_calibration(shot), maps=maps) for shot in shots]
+
+
+def _shaded_as_received(maps: Array, colouring: Array) -> Array:
+    """Maps whose root sum of squares is 1 in the coils as received."""
+    xp = namespace(maps)
+    scale = abs(colouring).max()
+    colouring = colouring / scale
+    weighted = xp.tensordot(colouring.conj().T @ colouring, maps, 1)
+    return ratio(maps, xp.sqrt(abs((maps.conj() * weighted).sum(0))) * scale)
+
+
+def _without_calibration(shot: Shot) -> Shot:
+    lines = shot.measured.any(1)
+    if lines.all():
+        return shot
+    return replace(shot, data=shot.data[:, lines], k=shot.k[lines], measured=shot.measured[lines])
