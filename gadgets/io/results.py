@@ -31,14 +31,15 @@ class Summary:
     verdict: str
     """The worst `Verdict.level` of those images, or "" if the chain gives none."""
     motion_mm: float | None
-    """The largest `Verdict.motion_mm`."""
+    """The largest `Verdict.motion_mm`, leaving out estimates that were too poor to be used."""
     warnings: tuple[str, ...]
     seconds: float
     """From opening the scan to its last image."""
 
     def __str__(self) -> str:
-        outcome = f"; {self.verdict}, motion up to {self.motion_mm:.1f} mm" if self.verdict else ""
-        return f"{self.images} image{'s' * (self.images != 1)} in {self.seconds:.1f} s{outcome}"
+        motion = "" if self.motion_mm is None else f"motion up to {self.motion_mm:.1f} mm"
+        made = f"{self.images} image{'s' * (self.images != 1)} in {self.seconds:.1f} s"
+        return ", ".join(filter(None, (made, self.verdict, motion)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ class Results:
         return Summary(
             images=len(images),
             verdict=max((verdict.level for verdict in verdicts), key=VERDICTS_BY_SEVERITY.index, default=""),
-            motion_mm=max((float(verdict.motion_mm) for verdict in verdicts), default=None),
+            motion_mm=max((float(v.motion_mm) for v in verdicts if v.level != "uncorrected"), default=None),
             warnings=tuple(str(Notice(text, key)) for key, texts in self._warnings.items() for text in texts),
             seconds=self._ended - self._began,
         )

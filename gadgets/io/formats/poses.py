@@ -13,15 +13,15 @@ COUNTERS = tuple(name for name in Key._fields if name != "slice")
 
 
 def write(results: Results, path: Path, staging: Staging) -> None:
-    """An image without an estimate has no rows."""
+    """The motion that each image was recovered with: none, where its verdict is "uncorrected"."""
     with staging.path(path).open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow(["slice", "shot", *MEASURES, *COUNTERS, "reference_shot"])
+        table.writerow(["slice", "shot", *MEASURES, *COUNTERS, "reference_shot", "verdict"])
         for stored in results.series(Series.CORRECTED):
-            key, motion = stored.image.key, stored.image.motion
+            key, motion, verdict = stored.image.key, stored.image.motion, stored.image.verdict
             if motion is None:
                 continue
-            counters = [getattr(key, name) for name in COUNTERS]
+            shared = [*(getattr(key, name) for name in COUNTERS), motion.reference, verdict and verdict.level]
             for shot, ((x, y, angle), weight) in enumerate(zip(motion.poses, motion.weights, strict=True)):
                 measures = [f"{value:z.5f}" for value in map(float, (x, y, degrees(angle), weight))]
-                table.writerow([key.slice, shot, *measures, *counters, motion.reference])
+                table.writerow([key.slice, shot, *measures, *shared])

@@ -53,15 +53,20 @@ def panel(corrected: StoredImage, uncorrected: StoredImage | None) -> dict[str, 
     image = corrected.loaded()
     grid, after, fields = image.view.output, central(image.pixels), corrected.fields()
     white = float(np.percentile(after, 99.7)) or float(after.max()) or 1
-    if fields is not None and fields.ndim == 5:
-        fields = fields[:, :, fields.shape[2] // 2]
-    return {
+    shown = {
         "image": image,
         "width_mm": grid.fov_mm[-1],
         "height_mm": grid.fov_mm[-2],
         "after": picture(after / white),
+    }
+    # Flat curves would pass for a still patient where no estimate was made, or none was used.
+    if image.motion is None or image.verdict is None or image.verdict.level == "uncorrected":
+        return shown | dict.fromkeys(("before", "charts", "field"))
+    if fields is not None and fields.ndim == 5:
+        fields = fields[:, :, fields.shape[2] // 2]
+    return shown | {
         "before": uncorrected and picture(central(uncorrected.loaded().pixels) / white),
-        "charts": motion_charts(image.motion) if image.motion and len(image.motion.poses) else [],
+        "charts": motion_charts(image.motion),
         "field": None if fields is None else field_figure(fields, after / white, grid.fov_mm[-2:]),
     }
 
