@@ -7,6 +7,7 @@ gadgets:
   - remove_oversampling
   - compress_coils
   - equalise_echoes
+  - unfold_blades
   - track_viterbi
   - combine_coils
   - refine_poses

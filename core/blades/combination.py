@@ -28,7 +28,7 @@ ABRUPT_SHARE = 0.002
 
 @lru_cache(64)
 def _smoothing_window(grid: Grid, radius: float, xp: Any) -> Array:
-    """The pointed part gives the kernel a faint positive tail, so that it never flips a sign far from tissue."""
+    """The pointed part gives the kernel a faint positive tail, so that no sign flips far from tissue."""
     distance = (np.hypot(*grid.frequencies()) / radius).clip(0, 1)
     return xp.asarray(0.8 * np.cos(np.pi / 2 * distance) ** 2 + 0.2 * (1 - distance) ** 2, np.float32)
 

@@ -62,7 +62,7 @@ def gauss_newton(blades: Blades, estimate: Estimate, radius: float, cg_steps: in
     Each blade's pose and brightness are projected out of the linearised problem, so that conjugate
     gradients find the image that the best poses would give, and the poses follow from it.
     """
-    xp, (shots, lines, samples) = namespace(blades.data), blades.data.shape
+    xp, (_, lines, samples) = namespace(blades.data), blades.data.shape
     kept = slice(max(samples // 2 - int(radius), 0), samples // 2 + int(radius) + 1)
     k, data = undo_poses(blades.k[:, :, kept], blades.data[:, :, kept], estimate.poses)
     data = data / xp.asarray(estimate.gains[:, None], xp.float32)
