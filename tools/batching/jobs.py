@@ -1,6 +1,8 @@
 """One raw file's share of a batch: what is to be done, whether it is done, and doing it."""
 
+import ctypes
 import json
+import platform
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib.metadata import version
@@ -17,6 +19,7 @@ from mocostream.gadgets.io.outputs import Outputs
 from mocostream.gadgets.io.results import Summary
 
 LABEL_START = "batch-"
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 Replace = Literal["nothing", "outdated", "everything"]
 
 
@@ -36,7 +39,8 @@ class Job:
     chain: Chain
     motion: bool = False
     report: bool = False
-    replace: Replace = "nothing"
+    replace: M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+Replace = "nothing"
     device: str = "auto"
     threads: int = 1
 
@@ -77,6 +81,7 @@ class Job:
 
 def run_job(job: Job) -> Outcome:
     """What a worker does. The job may be finished before or meanwhile, by a worker that was given up."""
+    keep_freed_memory()
     try:
         if outcome := job.settled():
             return outcome
@@ -94,6 +99,13 @@ def run_job(job: Job) -> Outcome:
     except Exception as error:
         return failure(job.raw, error)
     return Outcome(job.raw, "done", finished.summary)
+
+
+def keep_freed_memory() -> None:
+    """Dask has glibc hand every freed array back to the system, which doubles a reconstruction's time."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, size in ((M_TRIM_THRESHOLD, 64 * 2**20), (M_MMAP_THRESHOLD, 32 * 2**20)):
+            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def failure(raw: Path, error: BaseException) -> Outcome:
