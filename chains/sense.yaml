@@ -7,6 +7,7 @@ gadgets:
   - remove_oversampling
   - compress_coils
   - equalise_echoes
+  - unfold_blades
   - combine_coils
   - correct_gradient_delay
   - estimate_maps

@@ -10,7 +10,7 @@ Array: TypeAlias = Any
 
 
 def on_host(array: Array) -> bool:
-    return isinstance(array, np.ndarray | np.generic)
+    return isinstance(array, np.ndarray | np.generic | float)
 
 
 def namespace(array: Array) -> Any:

@@ -1,5 +1,7 @@
 """What every command shares: common options, and how trouble reaches the user."""
 
+import atexit
+import gc
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -28,9 +30,19 @@ def warn(text: object) -> None:
     print(f"warning: {text}", file=sys.stderr)
 
 
+def tune_interpreter() -> None:
+    """Settings for a process that is ours alone."""
+    # A thread that returns from array code waits this long for one that runs Python; the default is 5 ms.
+    sys.setswitchinterval(2e-4)
+    # Imports make many objects and little garbage, and none is worth collecting at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def run_app(app: typer.Typer) -> None:
     """Run a command line; a refusal or a file error becomes one line and a non-zero status."""
     app.pretty_exceptions_enable = False
+    tune_interpreter()
     try:
         app()
     except (Refusal, OSError) as error:

@@ -1,4 +1,4 @@
-"""Predicting a blade's missing lines from their neighbours, as learnt from its own complete lines (GRAPPA)."""
+"""Predicting a blade's missing lines from their neighbours, learnt from its complete lines (GRAPPA)."""
 
 from collections import defaultdict
 

@@ -111,7 +111,7 @@ def fit_maps(blades: Sequence[FoldedBlade]) -> Array:
 
     coefficients = xp.zeros((basis.shape[-1], signal.shape[1]), xp.complex64)
     coefficients[0] = xp.linalg.eigh(signal.T @ signal.conj())[1][:, -1]
-    # To start, take each folded pixel for tissue at each of its places: only the true one agrees among blades.
+    # To start, take each folded pixel for tissue at all its places: blades agree on the true one alone.
     unfolded = basis.reshape(-1, 1, basis.shape[-1]), xp.repeat(signal, basis.shape[1], 0)
     return _fit(_fit(coefficients, *unfolded, rounds=4), basis, signal, rounds=25)
 

@@ -1,6 +1,7 @@
 """A lattice of poses, and how well each of them explains a shot."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -57,17 +58,20 @@ class Lattice:
 
 
 def vertex(errors: np.ndarray, state: State) -> np.ndarray:
-    """The fractional state at the bottom of the quadratic through the 27 errors around `state`."""
-    if not all(0 < index < size - 1 for index, size in zip(state, errors.shape, strict=True)):
-        return np.array(state, float)
-    cube = errors[tuple(slice(index - 1, index + 2) for index in state)].astype(float)
-    slope, curvature = np.empty(3), np.empty((3, 3))
-    for axis in range(3):
-        before, here, after = np.moveaxis(cube, axis, 0)
-        rise = (after - before) / 2
-        others = [other for other in range(3) if other != axis]
-        slope[axis], curvature[axis, axis] = rise[1, 1], (after - 2 * here + before)[1, 1]
-        curvature[axis, others] = (rise[2, 1] - rise[0, 1]) / 2, (rise[1, 2] - rise[1, 0]) / 2
-    if np.linalg.eigvalsh(curvature)[0] <= 0:
-        return np.array(state, float)
-    return state - np.linalg.solve(curvature, slope).clip(-1, 1)
+    """The fractional state at the bottom of the quadratic through the errors around `state`.
+
+    It stays where it is along an axis whose end it has reached.
+    """
+    free = [axis for axis in range(3) if 0 < state[axis] < errors.shape[axis] - 1]
+
+    def at(step: np.ndarray) -> float:
+        return float(errors[tuple(state + step)])
+
+    steps, here, result = np.eye(3, dtype=int)[free], float(errors[state]), np.array(state, float)
+    slope = [(at(a) - at(-a)) / 2 for a in steps]
+    curvature = np.diag([at(a) - 2 * here + at(-a) for a in steps])
+    for (i, a), (j, b) in combinations(enumerate(steps), 2):
+        curvature[i, j] = curvature[j, i] = (at(a + b) - at(a - b) - at(b - a) + at(-a - b)) / 4
+    if free and np.linalg.eigvalsh(curvature)[0] > 0:
+        result[free] -= np.linalg.solve(curvature, slope).clip(-1, 1)
+    return result

@@ -62,7 +62,7 @@ class Recover(Gadget):
     def head_start(self, shots: Sequence[Shot], motion: Motion) -> tuple[int, AdmmState] | None:
         """Half of the iterations, ahead of the last shot, and the reference that they hold for."""
         stack = Stack.of(shots).levelled(motion).at_rest(motion)
-        return motion.reference, self._solve(shots[0], stack, self.iterations // 2)
+        return motion.reference, self.solve(shots[0], stack, self.iterations // 2)
 
     def corrected(
         self, shots: Sequence[Shot], motion: Motion, head_start: tuple[int, AdmmState] | None = None
@@ -73,7 +73,7 @@ class Recover(Gadget):
         start = (
             head_start[1] if head_start and head_start[0] == motion.reference and self.iterations else None
         )
-        state = self._solve(first, still, self.iterations - (start.iterations if start else 0), start)
+        state = self.solve(first, still, self.iterations - (start.iterations if start else 0), start)
         before, after = (
             least_misfit(first.view.grid, each.k, each.data, each.trust, each.noise, first.maps)
             for each in (moved, still)
@@ -83,7 +83,7 @@ class Recover(Gadget):
     def uncorrected(self, shots: Sequence[Shot], motion: Motion | None, final: bool) -> Array:
         stack = Stack.of(shots).levelled(motion)
         iterations = self.iterations if final else (self.iterations + 3) // 4
-        return self._finish(shots[0], stack, self._solve(shots[0], stack, iterations).image)
+        return self._finish(shots[0], stack, self.solve(shots[0], stack, iterations).image)
 
     def run_admm(
         self,
@@ -107,7 +107,7 @@ class Recover(Gadget):
         threshold = self.strength * THRESHOLD_PER_NOISE[self.prior] * noise
         return admm(normal, rhs, shrink, threshold, self.penalty, iterations, self.cg_steps, start)
 
-    def _solve(self, first: Shot, stack: Stack, iterations: int, start: AdmmState | None = None) -> AdmmState:
+    def solve(self, first: Shot, stack: Stack, iterations: int, start: AdmmState | None = None) -> AdmmState:
         if first.maps is None and len(stack.data) > 1:
             raise Refusal(
                 "recover needs one channel or coil maps; put combine_coils or estimate_maps before it"

@@ -1,0 +1,61 @@
+"""Blind autofocus by a multi-resolution grid search."""
+
+from collections.abc import Sequence
+from math import radians
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from mocostream.core.rigid.lattice import Lattice
+from mocostream.core.rigid.poses import relative_to
+from mocostream.core.rigid.viterbi import Viterbi
+from mocostream.gadgets.imaging.recover import Recover
+from mocostream.gadgets.messages import Motion, Shot
+from mocostream.gadgets.stack import Stack, blade_of
+from mocostream.gadgets.whole_image import WholeImageMotion
+
+
+class SearchGrid(WholeImageMotion):
+    """Alternate a short recovery with a Viterbi search on a lattice that halves at each stage.
+
+    Each stage scores whole blades against the current image, on a lattice centred on their current
+    poses. It waits for the last blade. The defaults are the published ones of this autofocus method.
+    """
+
+    needs = ("combined blades",)
+
+    stages: Annotated[int, Field(ge=1, le=12)] = 7
+    """Each halves the lattice's range and step."""
+    shift_step_px: Annotated[float, Field(gt=0, le=20)] = 2.0
+    """Of the first stage."""
+    rotation_step_deg: Annotated[float, Field(gt=0, le=10)] = 2.0
+    """Of the first stage."""
+    steps: Annotated[int, Field(ge=1, le=20)] = 10
+    """To each side of the centre, for both shifts and the rotation."""
+    reach: Annotated[int, Field(ge=0, le=40)] = 2
+    """Steps by which a stage's correction may differ from one blade to the next."""
+    iterations: Annotated[int, Field(ge=1, le=30)] = 5
+    """Of ADMM, in each stage."""
+    strength: Annotated[float, Field(ge=0, le=100)] = 30.0
+    """Of the wavelet prior in the first stage, as for `recover`. It keeps a blade from matching its own errors."""
+
+    def estimate(self, shots: Sequence[Shot]) -> Motion:
+        blade_of(shots[0], "search_grid")
+        stack, grid = Stack.of(shots), shots[0].view.grid
+        motion = Motion(key=shots[0].key, poses=np.zeros((len(shots), 3)), weights=np.ones(len(shots)))
+        for stage in range(self.stages):
+            scale = 0.5**stage
+            recovery = Recover(iterations=self.iterations, strength=self.strength * scale)
+            image = recovery.solve(shots[0], stack.at_rest(motion), self.iterations).image
+            shift_step, rotation_step = (
+                self.shift_step_px * grid.spacing_mm[0],
+                radians(self.rotation_step_deg),
+            )
+            lattice = Lattice(scale * shift_step, self.steps, scale * rotation_step, self.steps)
+            search = Viterbi(self.reach)
+            for k, data, trust, pose in zip(stack.k, stack.data[0], stack.trust, motion.poses, strict=True):
+                search.step(lattice.errors(image, grid, k.reshape(-1, 2), data.ravel(), trust.ravel(), pose))
+            poses = motion.poses + [lattice.offset(state) for state in search.path]
+            motion = Motion(key=motion.key, poses=relative_to(poses, 0), weights=motion.weights)
+        return motion

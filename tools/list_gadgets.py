@@ -1,0 +1,67 @@
+"""`mocostream gadgets`: the reference, generated from the gadgets' declarations."""
+
+from inspect import cleandoc
+from typing import Annotated, Any
+
+import typer
+
+from mocostream.core.errors import Refusal
+
+BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+INTRODUCTION = """# Gadget reference
+
+`mocostream gadgets --all` writes this page. [Chains](chains.md) says how to combine gadgets and set parameters.
+"""
+
+
+def command(
+    name: Annotated[str | None, typer.Argument(help="The gadget to explain.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Explain every gadget, as Markdown.")] = False,
+) -> None:
+    """List the installed gadgets, or explain one."""
+    from mocostream.chains.description import unknown
+    from mocostream.gadgets.registry import installed_gadgets
+
+    names = installed_gadgets()
+    if everything:
+        typer.echo("\n".join([INTRODUCTION, *map(explanation, names)]), nl=False)
+    elif name is None:
+        typer.echo("\n".join(f"{each:24}{summary(each)}" for each in names))
+    elif name in names:
+        typer.echo(explanation(name), nl=False)
+    else:
+        raise Refusal(unknown("gadget", name, names))
+
+
+def summary(name: str) -> str:
+    from mocostream.gadgets.registry import gadget_class
+
+    return " ".join(cleandoc(gadget_class(name).__doc__ or "").partition("\n\n")[0].split())
+
+
+def explanation(name: str) -> str:
+    from mocostream.chains.xml_dialect import as_text
+    from mocostream.gadgets.registry import gadget_class
+
+    gadget = gadget_class(name)
+    order = f"Needs {', '.join(gadget.needs)}." + f" Gives {', '.join(gadget.gives)}." * bool(gadget.gives)
+    lines = [f"## {name}", "", cleandoc(gadget.__doc__ or ""), "", order]
+    schema = gadget.model_json_schema()
+    if schema["properties"]:
+        lines += ["", "| Parameter | Default | Values | Meaning |", "|---|---|---|---|"]
+    for parameter, field in schema["properties"].items():
+        default = f"`{as_text(field['default'])}`" if "default" in field else "required"
+        meaning = " ".join(field.get("description", "").split())
+        lines.append(f"| `{parameter}` | {default} | {_values(field, schema.get('$defs', {}))} | {meaning} |")
+    return "\n".join(lines) + "\n"
+
+
+def _values(field: dict[str, Any], definitions: dict[str, Any]) -> str:
+    if "$ref" in field:
+        return _values(definitions[field["$ref"].rpartition("/")[2]], definitions)
+    if "anyOf" in field:
+        return " or ".join(_values(option, definitions) for option in field["anyOf"])
+    if "enum" in field:
+        return ", ".join(f"`{option}`" for option in field["enum"])
+    bounds = [f"{sign} {field[bound]:g}" for bound, sign in BOUNDS.items() if bound in field]
+    return " ".join([field.get("format", field.get("type", "")), ", ".join(bounds)]).strip()
