@@ -48,7 +48,7 @@ def command(
     xml = gadgetron_files.gadgetron_xml(chain, overrides or [], action)
     plan(Text(Id.CONFIG_TEXT, xml), b"", Settings(inside_gadgetron=True))
 
-    target = share / "config" / f"mocostream_{Path(chain).stem}.xml"
+    target = share / "config" / gadgetron_files.file_name(chain)
     files = {target: xml}
     if not connect:
         print(f"Gadgetron will start {checked_python(share / 'python', gadgetron_files.ENTRY_MODULE)}")

@@ -1,6 +1,8 @@
-"""The files with which a Gadgetron runs one of our chains."""
+"""The files with which a Gadgetron runs our chains. As a script, it writes the shipped ones to a folder."""
 
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from mocostream.chains.loading import load_chain, shipped_chains
@@ -47,6 +49,10 @@ def connect(host: str, port: int) -> Element:
     return Element("connect", address=host, port=str(port))
 
 
+def file_name(chain: str) -> str:
+    return f"mocostream_{Path(chain).stem}.xml"
+
+
 def gadgetron_xml(chain: str, overrides: Sequence[str], action: Element) -> bytes:
     """A whole Gadgetron chain. A shipped chain is named, so it follows updates; a file is spelled out."""
     root = Element("configuration")
@@ -69,3 +75,8 @@ def gadgetron_xml(chain: str, overrides: Sequence[str], action: Element) -> byte
         SubElement(inner, "property", name=name.strip(), value=value.strip())
     indent(root)
     return tostring(root, "utf-8", xml_declaration=True) + b"\n"
+
+
+if __name__ == "__main__":
+    for shipped in shipped_chains():
+        Path(sys.argv[1], file_name(shipped)).write_bytes(gadgetron_xml(shipped, [], execute()))
