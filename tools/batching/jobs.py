@@ -39,8 +39,7 @@ class Job:
     chain: Chain
     motion: bool = False
     report: bool = False
-    replace: M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-Replace = "nothing"
+    replace: Replace = "nothing"
     device: str = "auto"
     threads: int = 1
 
