@@ -123,6 +123,15 @@ def test_another_chain_or_input_is_neither_skipped_nor_replaced_unasked(tmp_path
     assert statuses(study(force=True)) == (0, ["done", "done"])
 
 
+def test_an_earlier_chains_extra_file_does_not_count_as_finished(tmp_path, study):
+    plain_scan(tmp_path / "raw/a.h5")
+    study(plain_chain(gain=3), motion=True)
+    study(update=True)
+    assert "a.motion.csv was made with another" in study(motion=True)[1]["a.h5"]["error"]
+    assert statuses(study(motion=True, update=True)) == (0, ["done"])
+    assert statuses(study()) == (0, ["skipped"])
+
+
 def test_files_that_no_batch_made_need_force(tmp_path, study):
     plain_scan(tmp_path / "raw/a.h5")
     (tmp_path / "out").mkdir()

@@ -13,6 +13,7 @@ from mocostream.chains.device import choose_device
 from mocostream.chains.runner import available_cores
 from mocostream.core.errors import Refusal
 from mocostream.tools.batching.jobs import Job, Outcome, failure, run_job
+from mocostream.tools.console import tune_interpreter
 
 WORKER_BYTES = 2 * 2**30
 """Memory set aside for each local worker when their number is chosen."""
@@ -49,6 +50,7 @@ def local_cluster(workers: int) -> Iterator[Client]:
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        client.run(tune_interpreter)
         yield client
 
 

@@ -51,10 +51,11 @@ class Job:
         return wanted_outputs(self.raw, self.chain, self.outputs())
 
     def label(self) -> str:
-        """Changes with the chain's settings, the version, and the size or time of any file that is read."""
+        """A fingerprint of the settings, the version and the files that are read, then "+" and each extra."""
         files = [path.stat() for path in (self.raw, *parameter_files(self.chain))]
         facts = [version("mocostream"), self.chain.settings(), [(f.st_size, int(f.st_mtime)) for f in files]]
-        return LABEL_START + sha256(json.dumps([self.raw.name, facts]).encode()).hexdigest()[:16]
+        fingerprint = sha256(json.dumps([self.raw.name, facts]).encode()).hexdigest()[:16]
+        return LABEL_START + fingerprint + "+motion" * self.motion + "+report" * self.report
 
     def earlier(self) -> tuple[str, Summary | None]:
         """The label and summary that a batch left in the output, if one did."""
@@ -69,13 +70,16 @@ class Job:
         label, summary = self.earlier()
         if self.replace == "everything" or not label:
             return None
-        if label == self.label():
-            whole = all(path.exists() for outputs in self.wanted() for path in outputs.named())
-            return Outcome(self.raw, "skipped", summary) if whole else None
-        if self.replace == "outdated":
+        (made_by, *made), (fingerprint, *extras) = label.split("+"), self.label().split("+")
+        unmade = [getattr(self.outputs(), extra) for extra in extras if extra not in made]
+        whole = all(path.exists() for outputs in self.wanted() for path in outputs.named())
+        if made_by == fingerprint and whole and not unmade:
+            return Outcome(self.raw, "skipped", summary)
+        outdated = [path for path in unmade if path.exists()] if made_by == fingerprint else [self.output]
+        if not outdated or self.replace == "outdated":
             return None
         cause = "was made with another chain, version or input; --update replaces it"
-        return Outcome(self.raw, "failed", error=f"{self.output} {cause}")
+        return Outcome(self.raw, "failed", error=f"{outdated[0]} {cause}")
 
 
 def run_job(job: Job) -> Outcome:
