@@ -57,6 +57,11 @@ class Lattice:
         return constant[:, None, None] - 2 * overlap.reshape(self.shape)
 
 
+def cheapest(costs: Array) -> State:
+    a, y, x = np.unravel_index(int(costs.argmin()), costs.shape)
+    return int(a), int(y), int(x)
+
+
 def vertex(errors: np.ndarray, state: State) -> np.ndarray:
     """The fractional state at the bottom of the quadratic through the errors around `state`.
 

@@ -6,7 +6,7 @@ from math import inf, isqrt
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, to_host
-from mocostream.core.rigid.lattice import State
+from mocostream.core.rigid.lattice import State, cheapest
 
 
 def _window_minimum(costs: Array, axis: int, reach: int) -> Array:
@@ -18,11 +18,6 @@ def _window_minimum(costs: Array, axis: int, reach: int) -> Array:
         least[step:] = xp.minimum(least[step:], costs[:-step])
         least[:-step] = xp.minimum(least[:-step], costs[step:])
     return xp.moveaxis(least, 0, axis)
-
-
-def _cheapest(costs: Array) -> State:
-    a, y, x = np.unravel_index(int(costs.argmin()), costs.shape)
-    return int(a), int(y), int(x)
 
 
 class Viterbi:
@@ -39,7 +34,7 @@ class Viterbi:
         """Take one shot's table (rotation, y, x), extend `path` and revise it."""
         costs = errors + self._arrival_costs(self._history[-1]) if self._history else errors
         costs = costs - costs.min()
-        self.path.append(_cheapest(costs))
+        self.path.append(cheapest(costs))
         for back, earlier in enumerate(reversed(self._history), 2):
             state = self._predecessor(earlier, self.path[1 - back])
             if state == self.path[-back]:
@@ -65,6 +60,6 @@ class Viterbi:
         )
         near = np.where(y**2 + x**2 <= self._reach**2, near, inf)
         if near.min() > self._jump_cost:
-            return _cheapest(costs)
-        a, y, x = (index + part.start for index, part in zip(_cheapest(near), window, strict=True))
+            return cheapest(costs)
+        a, y, x = (index + part.start for index, part in zip(cheapest(near), window, strict=True))
         return a, y, x

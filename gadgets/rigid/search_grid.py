@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from mocostream.core.density import density_weights
 from mocostream.core.rigid.lattice import Lattice
 from mocostream.core.rigid.poses import relative_to
 from mocostream.core.rigid.viterbi import Viterbi
@@ -20,7 +21,8 @@ class SearchGrid(WholeImageMotion):
     """Alternate a short recovery with a Viterbi search on a lattice that halves at each stage.
 
     Each stage scores whole blades against the current image, on a lattice centred on their current
-    poses. It waits for the last blade. The defaults are the published ones of this autofocus method.
+    poses. A sample counts as far as other blades saw it too. The gadget waits for the last blade. Its
+    lattice, stages and iterations are by default those that the method was published with.
     """
 
     needs = ("combined blades",)
@@ -38,7 +40,7 @@ class SearchGrid(WholeImageMotion):
     iterations: Annotated[int, Field(ge=1, le=30)] = 5
     """Of ADMM, in each stage."""
     strength: Annotated[float, Field(ge=0, le=100)] = 30.0
-    """Of the wavelet prior in the first stage, as for `recover`. It keeps a blade from matching its own errors."""
+    """Of the wavelet prior in the first stage, as for `recover`."""
 
     def estimate(self, shots: Sequence[Shot]) -> Motion:
         blade_of(shots[0], "search_grid")
@@ -47,14 +49,16 @@ class SearchGrid(WholeImageMotion):
         for stage in range(self.stages):
             scale = 0.5**stage
             recovery = Recover(iterations=self.iterations, strength=self.strength * scale)
-            image = recovery.solve(shots[0], stack.at_rest(motion), self.iterations).image
+            still = stack.at_rest(motion)
+            image = recovery.solve(shots[0], still, self.iterations).image
+            shared = stack.trust * (1 - density_weights(grid, still.k, still.trust)).clip(0, 1)
             shift_step, rotation_step = (
                 self.shift_step_px * grid.spacing_mm[0],
                 radians(self.rotation_step_deg),
             )
             lattice = Lattice(scale * shift_step, self.steps, scale * rotation_step, self.steps)
             search = Viterbi(self.reach)
-            for k, data, trust, pose in zip(stack.k, stack.data[0], stack.trust, motion.poses, strict=True):
+            for k, data, trust, pose in zip(stack.k, stack.data[0], shared, motion.poses, strict=True):
                 search.step(lattice.errors(image, grid, k.reshape(-1, 2), data.ravel(), trust.ravel(), pose))
             poses = motion.poses + [lattice.offset(state) for state in search.path]
             motion = Motion(key=motion.key, poses=relative_to(poses, 0), weights=motion.weights)

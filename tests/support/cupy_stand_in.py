@@ -12,7 +12,21 @@ import numpy as np
 import scipy.sparse
 
 UPLOADS = {"array", "asarray", "from_dlpack"}
-OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
+OPERATORS = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]
 
 
 def inward(value, allow_host=False):
@@ -89,7 +103,22 @@ def _forward(name):
 
 for _name in [prefix + name for name in OPERATORS for prefix in ("", "r", "i")]:
     _forward(f"__{_name}__")
-for _name in ["lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert", "len", "bool", "int", "float", "complex"]:
+for _name in [
+    "lt",
+    "le",
+    "eq",
+    "ne",
+    "gt",
+    "ge",
+    "neg",
+    "abs",
+    "invert",
+    "len",
+    "bool",
+    "int",
+    "float",
+    "complex",
+]:
     _forward(f"__{_name}__")
 
 
