@@ -10,7 +10,8 @@ from torch import Tensor
 from mocostream.core.arrays import Array, namespace
 from mocostream.core.errors import Refusal
 from mocostream.core.nonrigid.fields import remove_folds, resize_fields
-from mocostream.core.nonrigid.lap_kspace import Pairs, Spectra
+from mocostream.core.nonrigid.lap_kspace import Pairs
+from mocostream.core.nonrigid.lap_spectra import Spectra
 from mocostream.models.csa_refinement import refined
 from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, pull, through

@@ -38,6 +38,7 @@ class Recipe:
 
 RECIPES = {Model.LAPNET: Recipe(3000, 6, 3e-3), Model.CSA: Recipe(5000, 8, 3e-3)}
 FINE_TUNING_RATE = 3e-4
+FOLDS = 5
 
 
 def _option(text: str, **limits: Any) -> Any:
@@ -76,7 +77,9 @@ def command(
     depth: Annotated[int | None, _option("Layers of lapnet (3), or levels of csa (4).", min=1)] = None,
     placement: Annotated[Placement | None, _option("Of attention in csa; by default, skips.")] = None,
     heads: Annotated[int | None, _option("Of attention in csa; by default, 1.", min=1)] = None,
-    folds: Annotated[int, typer.Option(min=1, help="Hold out one subject in so many; 1 holds out none.")] = 5,
+    folds: Annotated[
+        int, typer.Option(min=1, help="Hold out one subject in so many; 1 holds out none.")
+    ] = FOLDS,
     cross_validate: Annotated[
         bool, typer.Option("--cross-validate", help="Train once for each fold, into OUTPUT-fold1 and so on.")
     ] = False,

@@ -1,23 +1,21 @@
 """Local All-Pass registration on tapered k-space, from coarse to fine, in 2D and 3D.
 
-The reference is warped onto the moving image, since it is the more completely sampled as a rule. Where it
-is complete, it then goes through the moving image's coverage, so that blur and aliasing cancel.
+The two images may cover different parts of k-space. So the reference is completed first, then warped onto
+the moving image and put through that image's coverage: blur and aliasing cancel in their difference.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
-from mocostream.core.fourier import centred, to_image, to_kspace
+from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.nonrigid.fields import invert, resize_fields, scale_components, warp
 from mocostream.core.nonrigid.lap_nodes import Evidence, Smoother, interpolate
 from mocostream.core.nonrigid.lap_patches import STRIDE, Patches, Planes, plain_weights
+from mocostream.core.nonrigid.lap_spectra import Spectra
 
 PASSES = {16: 1, 32: 2, 64: 2, 128: 2}
 """How often the patches are taken at each size, in pixels along the longest side."""
-
-PHASE_CYCLES = 3.0
-"""Phase that changes more slowly than this, in cycles a view, is the scanner's and is removed."""
 
 Weigh = Callable[[Patches], tuple[Array, Array]]
 
@@ -44,62 +42,22 @@ def level_shapes(shape: tuple[int, ...]) -> dict[tuple[int, ...], int]:
     return levels
 
 
-def _blurred(coverage: Array, cycles: float) -> Array:
-    """The coverage as a patch sees it, whose window is too small to tell neighbouring lines apart."""
-    widths = (0,) + (cycles,) * (coverage.ndim - 1)
-    return scipy_module("ndimage", coverage).gaussian_filter(coverage, widths, mode="nearest", truncate=3)
-
-
-def smooth_phase(kspace: Array) -> Array:
-    """The unit phasor of the slowly changing phase in each image of `kspace` (image, [z,] y, x)."""
-    xp, axes = namespace(kspace), tuple(range(1, kspace.ndim))
-    for axis in axes:
-        cycles = xp.arange(kspace.shape[axis], dtype=xp.float32) - kspace.shape[axis] // 2
-        bell = xp.exp(-0.5 * (cycles / PHASE_CYCLES) ** 2)
-        kspace = kspace * bell.reshape((-1,) + (1,) * (kspace.ndim - axis - 1))
-    smooth = to_image(kspace, axes)
-    return ratio(smooth, abs(smooth))
-
-
-class Spectra:
-    """The centre of the k-space of images (image, [z,] y, x), in no particular unit of brightness."""
-
-    def __init__(self, images: Array, coverage: Array | None, largest: tuple[int, ...]) -> None:
-        xp, self._axes = namespace(images), tuple(range(1, images.ndim))
-        self._has_phase = images.dtype.kind == "c" and coverage is not None
-        if images.dtype.kind == "c" and coverage is None:
-            images = abs(images)
-        images = ratio(images, abs(images).max(self._axes, keepdims=True))
-        self._kspace = centred(to_kspace(images, self._axes), largest).astype(xp.complex64, copy=False)
-        self._kspace *= self._kspace[0].size / images[0].size
-        self._coverage = None
-        if coverage is not None:
-            self._coverage = centred(coverage, largest).astype(xp.float32, copy=False)
-
-    def coverage(self, shape: tuple[int, ...]) -> Array | None:
-        return None if self._coverage is None else centred(self._coverage, shape)
-
-    def real_images(self, shape: tuple[int, ...], gain: Array = 1) -> tuple[Array, Array]:
-        """The images at `shape`, filtered by `gain` and without their smooth phase; and that phase."""
-        kspace = centred(self._kspace, shape) * gain
-        phase = smooth_phase(kspace) if self._has_phase else 1
-        return (to_image(kspace, self._axes) * phase.conjugate()).real, phase
-
-
 class _Level:
     """The two images of each pair at one size, real and made comparable."""
 
     def __init__(self, reference: Spectra, moving: Spectra, shape: tuple[int, ...], gain: Array) -> None:
-        theirs, ours = reference.coverage(shape), moving.coverage(shape)
-        self._coverages, filters = [], [1, 1]
-        if theirs is not None:
-            seen = [1 if each is None else _blurred(each, max(shape) / 64).clip(0) for each in (theirs, ours)]
-            filters = [namespace(theirs).minimum(*seen) / (each + 0.02) for each in seen]
-        elif ours is not None:
-            self._coverages = [ours, _blurred(ours, max(shape) / 32)]
-        self._moving, self._phase = moving.real_images(shape, filters[1])
-        still = reference.real_images(shape, filters[0])[0]
-        self._reference = namespace(still).broadcast_to(still, self._moving.shape)
+        self._moving, self._phase = moving.real_images(shape)
+        self._reference = namespace(self._moving).broadcast_to(
+            reference.real_images(shape)[0], self._moving.shape
+        )
+        self._coverages = []
+        if (coverage := moving.coverage(shape)) is not None:
+            # A patch is too small to tell neighbouring lines apart: it sees the blurred coverage.
+            widths = (0,) + (max(shape) / 32,) * len(shape)
+            blurred = scipy_module("ndimage", coverage).gaussian_filter(
+                coverage, widths, mode="nearest", truncate=3
+            )
+            self._coverages = [coverage, blurred]
         self.gain = gain
         """What brings the moving images to the brightness of the reference."""
 
@@ -135,7 +93,7 @@ def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
     """Each pass in turn. Displacements are in pixels of the input; coarser levels keep their say."""
     xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
     shapes = level_shapes(extent)
-    reference = Spectra(pairs.reference, pairs.reference_coverage, list(shapes)[-1])
+    reference = Spectra(pairs.reference, pairs.reference_coverage, list(shapes)[-1]).completed()
     moving = Spectra(pairs.moving, pairs.moving_coverage, list(shapes)[-1])
     field = xp.zeros((len(pairs.moving), len(extent)) + (1,) * len(extent), xp.float32)
     evidence: Evidence | None = None
@@ -162,12 +120,26 @@ def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
         gain = level.gain
 
 
-def register_kspace(pairs: Pairs, weigh: Weigh = plain_weights) -> Array:
-    """Fields (image, axis, [z,] y, x) in pixels, from the reference to each moving image."""
-    extent = pairs.moving.shape[1:]
+def _to_reference(pairs: Pairs, weigh: Weigh) -> Array:
+    """The fields from each moving image to its reference, at two pixels a node."""
     for latest in passes(pairs, weigh):
         field = latest.field
     shape = tuple(2 * count for count in field.shape[2:])
-    factors = tuple(side / whole for side, whole in zip(shape, extent, strict=True))
-    backward = interpolate(scale_components(field, factors), shape, to_pixels=True)
-    return resize_fields(namespace(field).stack([invert(each, rounds=5) for each in backward]), extent)
+    factors = tuple(side / whole for side, whole in zip(shape, pairs.moving.shape[1:], strict=True))
+    return interpolate(scale_components(field, factors), shape, to_pixels=True)
+
+
+def register_kspace(pairs: Pairs, weigh: Weigh = plain_weights) -> Array:
+    """Fields (image, axis, [z,] y, x) in pixels, from the reference to each moving image.
+
+    A complete image is the one to be warped. If neither is, each takes a turn, and the fields are averaged.
+    """
+    xp, shape, found = namespace(pairs.moving), pairs.moving.shape, []
+    if pairs.reference_coverage is None or pairs.moving_coverage is not None:
+        found.append(xp.stack([invert(field, rounds=5) for field in _to_reference(pairs, weigh)]))
+    if pairs.reference_coverage is not None:
+        reference, coverage = (
+            xp.broadcast_to(each, shape) for each in (pairs.reference, pairs.reference_coverage)
+        )
+        found.append(_to_reference(Pairs(pairs.moving, reference, pairs.moving_coverage, coverage), weigh))
+    return resize_fields(sum(found) / len(found), shape[1:])

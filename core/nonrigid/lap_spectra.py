@@ -1,0 +1,83 @@
+"""Zero-filled images as registration needs them: real, at any size, and rid of the worst aliasing."""
+
+from mocostream.core.arrays import Array, namespace, ratio, scipy_module
+from mocostream.core.fourier import centred, to_image, to_kspace
+
+PHASE_CYCLES = 3.0
+"""Phase that changes more slowly than this, in cycles a view, is the scanner's and is removed."""
+
+COMPLETION_STEPS = 16
+FLATTENING = 0.008
+"""The weight of total variation in the completion, for images whose tissue has brightness 1."""
+
+
+def smooth_phase(kspace: Array) -> Array:
+    """The unit phasor of the slowly changing phase in each image of `kspace` (image, [z,] y, x)."""
+    xp, axes = namespace(kspace), tuple(range(1, kspace.ndim))
+    for axis in axes:
+        cycles = xp.arange(kspace.shape[axis], dtype=xp.float32) - kspace.shape[axis] // 2
+        bell = xp.exp(-0.5 * (cycles / PHASE_CYCLES) ** 2)
+        kspace = kspace * bell.reshape((-1,) + (1,) * (kspace.ndim - axis - 1))
+    smooth = to_image(kspace, axes)
+    return ratio(smooth, abs(smooth))
+
+
+def _flattened(images: Array, weight: Array) -> Array:
+    """One stable step down the total variation of periodic images (image, [z,] y, x)."""
+    xp, axes = namespace(images), range(1, images.ndim)
+    slopes = [xp.roll(images, -1, axis) - images for axis in axes]
+    rate = (weight / (sum(slope * slope for slope in slopes) ** 0.5 + 1e-12)).clip(0, 0.25 / len(axes))
+    for axis, slope in zip(axes, slopes, strict=True):
+        slope *= rate
+        images = images + slope - xp.roll(slope, 1, axis)
+    return images
+
+
+class Spectra:
+    """The centre of the k-space of images (image, [z,] y, x), in no particular unit of brightness.
+
+    A coverage is the centred spectrum of an image's point-spread function, and None if that is complete.
+    """
+
+    def __init__(self, images: Array, coverage: Array | None, largest: tuple[int, ...]) -> None:
+        xp, self._axes = namespace(images), tuple(range(1, images.ndim))
+        self._has_phase = images.dtype.kind == "c" and coverage is not None
+        if images.dtype.kind == "c" and coverage is None:
+            images = abs(images)
+        images = ratio(images, abs(images).max(self._axes, keepdims=True))
+        self._kspace = centred(to_kspace(images, self._axes), largest).astype(xp.complex64, copy=False)
+        self._kspace *= self._kspace[0].size / images[0].size
+        self._coverage = None
+        if coverage is not None:
+            kept = centred(coverage, largest).astype(xp.float32, copy=False)
+            middle = centred(kept, (3,) * len(largest))
+            self._coverage = ratio(kept, abs(middle).max(self._axes, keepdims=True))
+
+    def coverage(self, shape: tuple[int, ...]) -> Array | None:
+        return None if self._coverage is None else centred(self._coverage, shape)
+
+    def real_images(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """The images at `shape` without their smooth phase, and that phase."""
+        kspace = centred(self._kspace, shape)
+        phase = smooth_phase(kspace) if self._has_phase else 1
+        return (to_image(kspace, self._axes) * phase.conjugate()).real, phase
+
+    def completed(self) -> "Spectra":
+        """With the gaps filled as far as a few accelerated steps toward a flat, non-negative image do."""
+        if self._coverage is None:
+            return self
+        shape, axes, xp = self._kspace.shape[1:], self._axes, namespace(self._kspace)
+        fft, ndimage = scipy_module("fft", self._kspace), scipy_module("ndimage", self._kspace)
+        start, phase = self.real_images(shape)
+        brightness = ratio((start**2).sum(axes, keepdims=True), abs(start).sum(axes, keepdims=True))
+        peaks = ndimage.maximum_filter(self._coverage, (1,) + (3,) * len(shape))
+        rate = self._coverage.clip(0) / peaks.clip(0.3) ** 2
+        wanted = (to_image(rate * self._kspace, axes) * phase.conjugate()).real
+        normal = xp.fft.ifftshift(rate * self._coverage, axes)
+        images = ahead = start.clip(0)
+        for step in range(COMPLETION_STEPS):
+            seen = fft.ifftn(normal * fft.fftn(ahead * phase, axes=axes), axes=axes, overwrite_x=True)
+            fitted = ahead + wanted - (seen * phase.conjugate()).real
+            before, images = images, _flattened(fitted, FLATTENING * brightness).clip(0)
+            ahead = images + step / (step + 3) * (images - before)
+        return Spectra(images, None, shape)
