@@ -1,13 +1,13 @@
 import os
-import re
 import signal
-import subprocess
-import sys
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import psutil
 
 from mocostream.gadgets.io.wire import Id
+from mocostream.tools.benchmarks.live_probes import running_server
+from mocostream.tools.live.client import parse_address
 from support.live import (
     CLOSE,
     ECHO,
@@ -27,21 +27,12 @@ from support.live_gadgets import HANG, REFUSE, WARN
 
 @contextmanager
 def running(command, folder):
-    words = [sys.executable, "-m", "mocostream.tools.cli", command, "--port", "0", "--max-scans", "1"]
-    words += ["--chain", str(folder / "echo.xml")]
-    environment = os.environ | plugin_environment(folder)
-    with subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            yield (
-                process,
-                int(
-                    next(
-                        filter(None, (re.search(r"listening on .*:(\d+)", line) for line in process.stderr))
-                    )[1]
-                ),
-            )
-        finally:
-            process.kill()
+    options = ("--max-scans", "1", "--chain", str(folder / "echo.xml"))
+    with (
+        patch.dict(os.environ, plugin_environment(folder)),
+        running_server(*options, command=command) as started,
+    ):
+        yield started[0], parse_address(started[1])[1]
 
 
 def test_it_listens_on_loopback_and_sigterm_lets_a_scan_finish(tmp_path):

@@ -157,9 +157,11 @@ def _paced(messages: Iterable[WireMessage | Header], over: Event) -> Iterator[Wi
                 last = stamp
             if over.wait(due - monotonic()):
                 return
-            yield Readouts(
-                message.heads[start:stop], message.data[start:stop], message.trajectory[start:stop]
-            )
+            yield rows(message, slice(start, stop))
+
+
+def rows(run: Readouts, chosen: slice) -> Readouts:
+    return Readouts(run.heads[chosen], run.data[chosen], run.trajectory[chosen])
 
 
 def _printable(text: str) -> str:

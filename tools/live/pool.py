@@ -33,7 +33,7 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         command = [sys.executable, "-P", "-m", f"{__package__}.worker"]
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0
         )
         assert self.process.stdin and self.process.stdout
         self._input, self._output = self.process.stdin, self.process.stdout

@@ -65,7 +65,7 @@ class Server:
     def _tend(self) -> None:
         try:
             if select([self._listener], [], [], TICK_S)[0]:
-                self._admit(self._listener.accept()[0])
+                self._admit(*self._listener.accept())
             else:
                 self._open_sessions()
             self._pool.replenish()
@@ -73,13 +73,14 @@ class Server:
             log.error("cannot take a connection: %s", error)
             sleep(TICK_S)
 
-    def _admit(self, peer: socket.socket) -> None:
+    def _admit(self, peer: socket.socket, address: tuple) -> None:
         link = Link(peer, self._settings)
         if self._open_sessions() >= self._settings.max_scans + SPARE_CONNECTIONS:
             with peer:
                 link.end("the server is busy: too many connections are open")
             return
-        session = Session(f"connection {next(self._numbers)}", link, self._settings, self._pool, self._noise)
+        name = f"connection {next(self._numbers)} from {address[0]}"
+        session = Session(name, link, self._settings, self._pool, self._noise)
 
         def attend() -> None:
             with peer:

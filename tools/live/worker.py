@@ -15,21 +15,33 @@ from functools import partial
 from itertools import chain
 from queue import SimpleQueue
 from threading import Thread
+from typing import get_args
 
+from mocostream.chains.api import reconstruct
+from mocostream.chains.chain import Chain
 from mocostream.chains.channel import Cancelled, Channel
 from mocostream.chains.device import choose_device
 from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
+from mocostream.core.simulation.protocol import Protocol
+from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io import wire
+from mocostream.gadgets.io.arrays import Sampling
+from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import Header, Message
+from mocostream.tools.console import tune_interpreter
 from mocostream.tools.live.link import PARAMETERS_READ, warning
 from mocostream.tools.live.output import for_client
 from mocostream.tools.live.pool import Done, Order
 from mocostream.tools.live.request import plan
 from mocostream.tools.live.settings import Settings
 
+WARM_UP_SCANS = [
+    Protocol(matrix=32, coils=2, shots=4, shift_px=1, sampling=sampling) for sampling in get_args(Sampling)
+]
 
-def reconstruct(order: Order, readouts: Iterator[Message], settings: Settings) -> Iterator[bytes]:
+
+def respond(order: Order, readouts: Iterator[Message], settings: Settings) -> Iterator[bytes]:
     wanted, header = plan(order.config, order.parameters, settings), Header(order.header)
     results = run_chain(wanted.chain, chain([header], readouts), device=settings.device)
     notes = [warning(f"the parameter {name!r} is unknown, and ignored") for name in wanted.ignored]
@@ -42,7 +54,16 @@ def reconstruct(order: Order, readouts: Iterator[Message], settings: Settings) -
 def warm_up(settings: Settings) -> Iterator[bytes]:
     """Check the operator's choices, then load the libraries and kernels that a scan needs."""
     choose_device(settings.device)
-    plan(None, b"", settings)
+    wanted = plan(None, b"", settings).chain
+    steps = [
+        step for step in zip(wanted.gadget_names, wanted.gadgets, strict=True) if not step[1].writes_files
+    ]
+    harmless = Chain(wanted.name, wanted.summary, *zip(*steps, strict=True))
+    for protocol in WARM_UP_SCANS:
+        # A chain need not suit these scans, and if it is broken a real scan will say so.
+        with suppress(Exception):
+            reconstruct(simulated_messages(simulate(protocol)), harmless, device=settings.device)
+            break
     yield from ()
 
 
@@ -75,7 +96,7 @@ def main() -> None:
     # A service manager may signal the whole group; it is for the server to end its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    sys.setswitchinterval(0.001)
+    tune_interpreter()
     # Whatever a gadget or a library prints must stay out of the pipe.
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -93,7 +114,7 @@ def main() -> None:
     relay(warm_up(settings), send)
     while True:
         order, readouts = orders.get()
-        relay(reconstruct(order, readouts, settings), send)
+        relay(respond(order, readouts, settings), send)
         readouts.cancel()
 
 
