@@ -6,7 +6,7 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.layout.conventions import Conventions
 from mocostream.gadgets.layout.encoding import Encoding
 from mocostream.gadgets.layout.screening import Lines
-from mocostream.gadgets.records import COUNTER_NAMES, LINE, counter
+from mocostream.gadgets.records import COUNTER_NAMES, LINE, Flag, counter, flagged
 
 PARALLEL = 0.004
 """Readouts share a direction if their angles differ by less than this, in radians."""
@@ -29,7 +29,7 @@ def plane_axes(heads: np.ndarray) -> np.ndarray:
 
 
 class Compass:
-    """Fills in the `turn`, `mirrored` and `blade` of one encoding's tracks."""
+    """Fills in the `turn`, `leading_step`, `mirrored` and `blade` of one encoding's tracks."""
 
     def __init__(self, encoding: Encoding, conventions: Conventions) -> None:
         self.first_heads: dict[int, np.ndarray] = {}
@@ -39,6 +39,7 @@ class Compass:
         if self._stepped and self.counter == "auto":
             self.counter = _stepping_counter(encoding)
         self._encoding = encoding
+        self._first_steps: dict[int, complex] = {}
         self._ranks: dict[int, int] = {}
         self._progress: dict[tuple[int, ...], tuple[int, int]] = {}
 
@@ -48,6 +49,8 @@ class Compass:
         for value, row in zip(*np.unique(slices, return_index=True), strict=True):
             first = self.first_heads.setdefault(int(value), lines.heads[row : row + 1].copy().reshape(()))
             references[slices == value] = plane_axes(first)
+            forward = _forward_step(first, lines.tracks[row])
+            lines.tracks["leading_step"][slices == value] = self._first_steps.setdefault(int(value), forward)
         cosines = axes @ references.swapaxes(1, 2)
         lines.tracks["turn"] = np.arctan2(cosines[:, 0, 1], cosines[:, 0, 0])
         lines.tracks["mirrored"] = np.linalg.det(cosines) < 0
@@ -69,6 +72,13 @@ class Compass:
             self._progress[image] = blade + (rank <= previous), rank
             numbers.append(self._progress[image][0])
         return numbers
+
+
+def _forward_step(head: np.ndarray, track: np.ndarray) -> complex:
+    """A reversed readout that lacks its flag still passes k = 0 one sample early."""
+    step, samples = complex(track["step"]), int(track["samples"])
+    early = step and samples % 2 == 0 and abs((track["first"] / step).real + samples // 2 - 1) < 0.1
+    return -step if flagged(head, Flag.REVERSE) or early else step
 
 
 def _stepping_counter(encoding: Encoding) -> str:

@@ -1,5 +1,6 @@
 """Gathering lines into blades, and sending each as soon as it is known to be complete."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -20,7 +21,7 @@ from mocostream.gadgets.records import Flag, counter, flagged
 @dataclass
 class _Blade:
     back: complex
-    """Turns the blade's direction onto +x."""
+    """Turns the blade's forward direction onto +x."""
     origin: float
     """Where its first line lies across that direction."""
     average: int
@@ -40,6 +41,7 @@ class _Image(OpenImage):
     """For each value of a counter that was taken out of the key."""
     angles: list[float] = field(default_factory=list)
     closed: int = 0
+    averages: Counter[int] = field(default_factory=Counter)
     last_flags: int = 0
     lost_lines: int = 0
     dropped: int = 0
@@ -53,6 +55,8 @@ class BladeSorter(Sorter[_Image]):
         self._grid = self._raster.image_grid(self._encoding)
         self._borrowed = [name for name in self._counting.counters if name in IMAGE_COUNTERS]
         self._clock = 0
+        self._interleaved = False
+        """Whether the scan has returned to a blade after beginning another: then silence proves nothing."""
 
     def add(self, lines: Lines) -> Iterator[Message]:
         layout = self.layout
@@ -88,18 +92,23 @@ class BladeSorter(Sorter[_Image]):
     def _file(self, image: _Image, line: Line, average: int) -> _Blade:
         """Put a line into the oldest waiting blade that lacks it, or into a new one."""
         fov, tolerance = self._raster.grid.fov_mm[0], PARALLEL * abs(line.step)
+        step = -line.step if line.reversed else line.step
         for blade in image.waiting:
-            if blade.average == average and abs((line.step * blade.back).imag) < tolerance:
+            turned = step * blade.back
+            opposite = turned.real < 0 and self._counting.signed
+            if blade.average == average and abs(turned.imag) < tolerance and not opposite:
                 place = round(((line.first * blade.back).imag - blade.origin) * fov)
                 rival = blade.lines.get(place)
                 if rival is None or (rival.calibration and not line.calibration):
                     blade.lines[place] = line
+                    newest = image.waiting[-1]
+                    self._interleaved |= newest.began > blade.latest and newest.average == average
                     return blade
                 if line.calibration:
                     return blade
         if len(image.waiting) >= limits.SHOTS:
             raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")
-        back = abs(line.step) / line.step
+        back = abs(step) / step
         image.waiting.append(_Blade(back, (line.first * back).imag, average, self._clock, lines={0: line}))
         return image.waiting[-1]
 
@@ -116,7 +125,7 @@ class BladeSorter(Sorter[_Image]):
         flagged_last = False
         while image.waiting:
             blade = image.waiting[0]
-            if len(blade.lines) < self._raster.lines and blade.latest > complete.began:
+            if len(blade.lines) < self._raster.lines and (self._interleaved or blade.latest > complete.began):
                 return
             flagged_last = blade.flagged_last
             yield from self._send(image, image.waiting.pop(0))
@@ -124,11 +133,12 @@ class BladeSorter(Sorter[_Image]):
         if expected:
             done = image.closed >= expected
         else:  # a flag that comes with every blade, or every few, says nothing about the image
-            done = flagged_last and image.last_flags == averages and self._covered(image)
+            even = len(image.averages) >= averages and len(set(image.averages.values())) == 1
+            done = flagged_last and even and image.last_flags <= len(image.averages) and self._covered(image)
         if done:
             yield from self._end(image)
         for other in list(self._open.values()):
-            if other.latest < image.began and self._overtaken(other, image, done):
+            if other.latest < image.began and not self._interleaved and self._overtaken(other, image, done):
                 yield from self._end(other)
 
     def _overtaken(self, earlier: _Image, later: _Image, later_is_done: bool) -> bool:
@@ -138,15 +148,25 @@ class BladeSorter(Sorter[_Image]):
             return later_is_done and begun >= self._counting.expected
         return self._counting.averages == 1 and later.closed >= begun and self._covered(earlier)
 
+    def _gaps(self, image: _Image) -> np.ndarray:
+        """The angles between neighbouring directions of its blades, in ascending order."""
+        angles = np.sort(np.array(image.angles or [0]) % np.pi)
+        gaps = np.sort(np.diff(angles, append=angles[0] + np.pi))
+        return gaps[gaps > PARALLEL]
+
     def _covered(self, image: _Image) -> bool:
-        """Whether the blades so far leave no wedge of k-space much wider than a blade."""
-        angles = np.sort(np.array(image.angles) % np.pi)
-        height, width = np.array(self._raster.grid.shape) / self._raster.grid.fov_mm
-        if len(angles) < 3:
-            return False
-        gaps = np.diff(angles, append=angles[0] + np.pi)
-        gaps = gaps[gaps > PARALLEL]
-        return bool(gaps.max() < max(2.2 * height / width, 1.05 * gaps.min()))
+        """Whether the blades so far are evenly spread, or leave no wedge much wider than a blade."""
+        gaps, (height, width) = (
+            self._gaps(image),
+            np.divide(self._raster.grid.shape, self._raster.grid.fov_mm),
+        )
+        return len(gaps) > 2 and gaps[-1] < max(2.2 * height / width, 1.05 * gaps[0])
+
+    def _looks_aborted(self, image: _Image) -> bool:
+        """Golden-angle blades may stop anywhere; their gaps differ by the golden ratio or its square."""
+        gaps = self._gaps(image)
+        golden = len(gaps) > 2 and np.isclose(gaps[-1] / gaps[0], (1.618, 2.618), 0.02).any()
+        return not (golden or self._covered(image))
 
     def _send(self, image: _Image, blade: _Blade) -> Iterator[Message]:
         lines, raster = list(blade.lines.values()), self._raster
@@ -156,6 +176,7 @@ class BladeSorter(Sorter[_Image]):
         geometry, data, measured = raster.assemble(lines)
         rows = np.flatnonzero(measured.any(1)) - len(measured) // 2
         image.closed += 2 * imaging >= raster.imaging_lines
+        image.averages[blade.average * ("average" not in self._counting.counters)] += 1
         image.last_flags += blade.flagged_last
         if 2 * len(rows) < raster.imaging_lines or not rows[0] < 0 <= rows[-1]:
             image.dropped += 1
@@ -175,7 +196,7 @@ class BladeSorter(Sorter[_Image]):
         expected = self._counting.expected
         if expected and image.sent + image.dropped < expected:
             yield Notice(f"only {image.sent} of {expected} blades came: was the scan aborted?", image.key)
-        elif not expected and not self._covered(image):
+        elif not expected and self._looks_aborted(image):
             yield Notice(
                 f"its {image.sent} blades leave wedges of k-space empty: was the scan aborted?", image.key
             )

@@ -13,7 +13,7 @@ from mocostream.gadgets.layout import units
 from mocostream.gadgets.layout.angles import direction_labels
 from mocostream.gadgets.layout.conventions import Conventions
 from mocostream.gadgets.layout.encoding import Encoding
-from mocostream.gadgets.layout.screening import Lines
+from mocostream.gadgets.layout.screening import Lines, calibration_only
 from mocostream.gadgets.records import LINE, PARTITION, Flag, counter, flagged
 
 LEAST_TURN = np.deg2rad(2)
@@ -47,8 +47,8 @@ class Placement:
     """Counters, or the cycles/mm in one unit of the stored trajectory along x, y and z."""
     angles: Literal["trajectory", "axes", "settings", "none"]
     """Where the direction of a readout comes from."""
-    origin: float = 0
-    """The angle, in the stored trajectory, of the image's x."""
+    axes_turn_too: bool = False
+    """If so, the image's x lies along the slice's first readout, wherever the trajectory puts that."""
     stored_kz: bool = False
 
     def segments(self, heads: np.ndarray, tracks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +78,9 @@ class Placement:
 
     def _turned(self, points: np.ndarray, tracks: np.ndarray) -> np.ndarray:
         settings = self.conventions
-        angle = np.deg2rad(settings.first_angle_deg) - self.origin
+        angle = np.deg2rad(settings.first_angle_deg)
+        if self.axes_turn_too and not isinstance(self.raster, Counted):
+            angle = angle - np.angle(units.stretched(tracks["leading_step"], self.raster))
         if self.angles == "axes":
             points, angle = np.where(tracks["mirrored"], points.conj(), points), angle + tracks["turn"]
         elif settings.angle_step_deg is not None:
@@ -106,14 +108,12 @@ def place(
     placement = Placement(encoding, conventions, np.ones(3), angles)
     if not stored or (angles == "none" and _follows_counters(heads, tracks, encoding)):
         return replace(placement, raster=_counted(heads, tracks, placement))
-    if turns and axes_turn and not curved:  # both hold the same angles, and x is the first readout's
-        backward = flagged(heads[0], Flag.REVERSE)
-        placement = replace(placement, origin=float(np.angle(tracks["step"][0] * (-1 if backward else 1))))
-    return replace(placement, stored_kz=_holds_kz(runs, heads, encoding))
+    both = bool(turns and axes_turn and not curved)
+    return replace(placement, axes_turn_too=both, stored_kz=_holds_kz(runs, heads, encoding))
 
 
-def scaled(placement: Placement, tracks: np.ndarray, runs: list[Lines], gaps: bool) -> Placement:
-    """`placement` with the unit of its trajectory; with `gaps`, the lines of blades must agree."""
+def scaled(placement: Placement, tracks: np.ndarray, runs: list[Lines], blades: bool) -> Placement:
+    """`placement` with the unit of its trajectory; for `blades`, the spacing of their lines must agree."""
     encoding, given = placement.encoding, placement.conventions.trajectory_scale
     if isinstance(placement.raster, Counted):
         return placement
@@ -128,10 +128,12 @@ def scaled(placement: Placement, tracks: np.ndarray, runs: list[Lines], gaps: bo
     starts, spacing = along_and_across(first, step), float(np.median(abs(step)))
     ends = np.stack([starts.real, starts.real + tracks["samples"] - 1])
     length = min(units.full_length(*np.sort(sign * ends[:, 0])) for sign in (1, -1))
-    gap = line_gap(first, step) if gaps else None
-    scale = units.scale_by_spacing(encoding, spacing, length, gap)
-    if placement.angles == "none":
-        return replace(placement, raster=units.matching_unit(encoding, scale)[1])
+    gap = line_gap(first, step)
+    if placement.angles != "trajectory" and gap:  # nothing has tied the unit of y to that of x
+        scales = units.axis_scales(encoding, units.scale_by_spacing(encoding, spacing, length, None), gap)
+        if scales is not None:
+            return replace(placement, raster=scales)
+    scale = units.scale_by_spacing(encoding, spacing, length, gap if blades else None)
     return replace(placement, raster=np.array([scale, scale * ratio, scale]))
 
 
@@ -197,6 +199,10 @@ def _counted(heads: np.ndarray, tracks: np.ndarray, placement: Placement) -> Cou
     width = max(int(np.ptp(group)) for group in groups) + 1
     if width == 1 or (len(groups) > 2 * width and encoding.trajectory in ("radial", "goldenangle")):
         return replace(raster, line_step=0)
+    if all(np.ptp(group) < len(np.unique(group)) for group in groups) and not calibration_only(heads).any():
+        raster = replace(
+            raster, line_step=raster.line_step * encoding.acceleration[0]
+        )  # skips are not counted
     runs_on = len(groups) > 1 and len(np.unique(lines)) == sum(len(np.unique(group)) for group in groups)
     if runs_on and all(np.ptp(group // width) == 0 for group in groups):
         return replace(raster, centre_line=width // 2, period=width)

@@ -14,7 +14,7 @@ from mocostream.gadgets.layout.screening import Lines, screen
 from mocostream.gadgets.layout.sorter import Receiver, Sorter
 from mocostream.gadgets.layout.state_sorter import StateSorter
 from mocostream.gadgets.layout.survey import Layout, Survey
-from mocostream.gadgets.messages import Header, Message, Readouts
+from mocostream.gadgets.messages import Header, Message, Noise, Readouts
 
 
 class Scan:
@@ -23,14 +23,25 @@ class Scan:
     def __init__(self, header: Header, conventions: Conventions) -> None:
         self.sorters: dict[int, Sorter] = {}
         self.colouring: np.ndarray | None = None
-        """To be set if the readouts were whitened."""
+        """Set if the readouts were whitened."""
         self._header, self._conventions = header, conventions
         self._compasses: dict[int, Compass] = {}
         self._surveys: dict[int, Survey] = {}
         self._damaged: dict[int, list[np.ndarray]] = {}
         self._receiver: Receiver | None = None
 
-    def add(self, readouts: Readouts) -> Iterator[Message]:
+    def sort(self, stream: Iterator[Message]) -> Iterator[Message]:
+        """What follows the header, with shots in place of readouts."""
+        for message in stream:
+            if isinstance(message, Readouts):
+                yield from self._add(message)
+            elif isinstance(message, Noise):
+                self.colouring = message.colouring
+            else:
+                yield message
+        yield from self._finish()
+
+    def _add(self, readouts: Readouts) -> Iterator[Message]:
         for part in screen(readouts, self._header):
             if isinstance(part, Lines):
                 yield from self._add_lines(part)
@@ -39,7 +50,7 @@ class Scan:
             else:
                 self._damaged.setdefault(index, []).append(part)
 
-    def finish(self) -> Iterator[Message]:
+    def _finish(self) -> Iterator[Message]:
         for index, survey in list(self._surveys.items()):
             if layout := survey.finish():
                 yield from self._start_sorting(index, layout)

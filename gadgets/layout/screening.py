@@ -33,6 +33,7 @@ TRACK = np.dtype(
         ("step", complex),  # the mean step from one sample to the next
         ("straight", bool),  # whether all steps are alike
         ("turn", float),  # of `read_dir`, from that of the slice's first readout
+        ("leading_step", complex),  # the forward step of that first readout
         ("mirrored", bool),  # whether `phase_dir` has changed sides since then
         ("blade", int),  # the number that `angle_step_deg` multiplies
     ]

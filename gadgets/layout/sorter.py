@@ -104,7 +104,7 @@ class Sorter(ABC, Generic[ImageT]):
             if len(self._open) >= limits.OPEN_IMAGES:
                 raise Refusal(f"more than {limits.OPEN_IMAGES} images are unfinished at once")
             head = lines.heads[row : row + 1].copy().reshape(())
-            if self.layout.placement.angles == "axes" or self.layout.placement.origin:
+            if self.layout.placement.angles == "axes" or self.layout.placement.axes_turn_too:
                 for name in ("read_dir", "phase_dir"):
                     head[name] = self._compass.first_heads[int(counter(head, "slice"))][name]
             image = self._open[key] = self._begin(key, head)

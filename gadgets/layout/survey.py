@@ -7,7 +7,7 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.layout.angles import PARALLEL, direction_labels
 from mocostream.gadgets.layout.conventions import Conventions
-from mocostream.gadgets.layout.counting import BladeCounting, count_blades, model_blade
+from mocostream.gadgets.layout.counting import BladeCounting, Sighting, count_blades
 from mocostream.gadgets.layout.encoding import Encoding
 from mocostream.gadgets.layout.placement import Counted, Placement, along_and_across, line_gap, place, scaled
 from mocostream.gadgets.layout.raster import BladeRaster, Line
@@ -86,10 +86,8 @@ class Survey:
 
     def _understand(self, runs: list[Lines], final: bool) -> Layout | None:
         encoding, conventions = self._encoding, self._conventions
-        heads, tracks = (
-            np.concatenate([run.heads for run in runs]),
-            np.concatenate([run.tracks for run in runs]),
-        )
+        heads = np.concatenate([run.heads for run in runs])
+        tracks = np.concatenate([run.tracks for run in runs])
         imaging = tracks[~calibration_only(heads)]
         if not len(imaging):
             return None
@@ -104,22 +102,36 @@ class Survey:
         if kind is None:
             return None
         layout = Layout(placement, kind, samples, stored)
-        if kind != "PROPELLER" or conventions.shot == "state":
-            if conventions.shot == "blade":
-                raise Refusal(_not_blades(kind, stored))
-            return replace(layout, placement=scaled(placement, tracks, runs, gaps=False))
+        if kind == "PROPELLER" and conventions.shot != "state":
+            return self._with_blades(layout, heads, tracks, runs, final)
+        return self._without_blades(replace(layout, placement=scaled(placement, tracks, runs, blades=False)))
 
-        rows = model_blade(heads, *placement.segments(heads, tracks), encoding, final)
+    def _without_blades(self, layout: Layout) -> Layout:
+        if self._conventions.shot != "blade":
+            return layout
+        text = (
+            f"the data are {layout.kind}, and this chain needs 2D PROPELLER blades on one even raster: use "
+            "the chain sense, or cine for motion states in the phase counter"
+        )
+        unturned = layout.placement.angles == "none"
+        raise Refusal(f"{text}. If they are blades, {ASK_FOR_ANGLES}" if unturned else text)
+
+    def _with_blades(
+        self, layout: Layout, heads: np.ndarray, tracks: np.ndarray, runs: list[Lines], final: bool
+    ) -> Layout | None:
+        sighting = Sighting(heads, *layout.placement.segments(heads, tracks))
+        rows = sighting.complete_blade(self._encoding, final)
         if rows is None:
             return None
-        placement = scaled(placement, tracks, runs, gaps=True)
+        placement = scaled(layout.placement, tracks, runs, blades=True)
         lines = [line for run in runs for line in straight_lines(run, placement)]
-        blade = [lines[row] for row in rows]
-        raster = BladeRaster.fit(blade, encoding)
+        model = [lines[row] for row in rows]
+        raster = BladeRaster.fit(model, self._encoding)
+        if not all(raster.suits([lines[row] for row in blade]) for blade in sighting.blades):
+            return self._without_blades(replace(layout, placement=placement, kind="non-Cartesian"))
         if isinstance(placement.raster, Counted):
-            _check_centre(raster, blade)
-        labels = direction_labels(np.angle([line.step for line in lines]))
-        counting = count_blades(heads, labels, raster, encoding, conventions, final)
+            _check_centre(raster, model)
+        counting = count_blades(sighting, raster, self._encoding, self._conventions, final)
         return counting and replace(layout, placement=placement, raster=raster, counting=counting)
 
 
@@ -132,7 +144,7 @@ def _kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bo
     if placement.angles == "none":
         return _unturned_kind(heads, tracks, placement, final)
     directions = direction_labels(np.angle(step)).max() + 1
-    if abs(along_and_across(first, step).imag).max() < 0.3 or line_gap(first, step) is None:
+    if abs(along_and_across(first, step).imag).max() < 1.5 or line_gap(first, step) is None:
         # Blades whose lines come one of each at a time start out like spokes.
         enough = 16 if encoding.trajectory in ("radial", "goldenangle") else 128
         return "radial" if final or directions >= enough else None
@@ -154,20 +166,11 @@ def _unturned_kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, 
         return None
     if encoding.trajectory == "epi":
         raise Refusal("echo-planar data need ghost and ramp corrections, which no gadget here makes")
-    recurring = (
-        len(np.unique(np.stack([first.round(9), counter(heads, "slice")]), axis=1).T) <= len(heads) / 4
-    )
+    places = np.unique(np.stack([first.round(9), counter(heads, "slice")], -1), axis=0)
+    recurring = len(places) <= len(heads) / 4
     if (counted and not named) or (width < 0.3 and recurring and encoding.axes == 2):
         raise Refusal(f"the readouts look like blades or spokes, but {ASK_FOR_ANGLES}")
     return "Cartesian" if final or len(heads) >= 64 else None
-
-
-def _not_blades(kind: str, stored: bool) -> str:
-    text = (
-        f"the data are {kind}, and this chain needs 2D PROPELLER blades: use the chain sense, or cine for "
-        "motion states in the phase counter"
-    )
-    return f"{text}. If they are blades, {ASK_FOR_ANGLES}" if kind == "Cartesian" and not stored else text
 
 
 def _check_centre(raster: BladeRaster, blade: list[Line]) -> None:

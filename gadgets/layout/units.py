@@ -42,10 +42,10 @@ def readout_fovs(encoding: Encoding, length: int) -> list[float]:
     if 0.85 < excess < 1.2:
         return [stated]
     counted = stated * (round(excess) if abs(excess - round(excess)) < 0.04 * excess else excess)
-    if excess > 1 and stated < 1.2 * encoding.recon.fov[0]:
-        return [counted, stated]
-    removed = abs(counted / encoding.recon.fov[0] - 1) < 0.02
-    return [counted, stated] if removed else [stated, counted]
+    shown = encoding.recon.fov[0]
+    if excess > 1:
+        return [stated, counted] if abs(stated / shown / excess - 1) < 0.02 else [counted, stated]
+    return [counted, stated] if abs(counted / shown - 1) < 0.02 else [stated, counted]
 
 
 def aspect(encoding: Encoding, steps: np.ndarray) -> float | None:
@@ -64,10 +64,10 @@ def scale_by_spacing(encoding: Encoding, step: float, length: int, gap: float | 
         return named[0]
     if gap is None:
         return scales[0]
+    fovs = np.array([encoding.encoded.fov[1], *encoding.recon.fov[:2]])
     for allowed in ([1, encoding.acceleration[0]], range(2, 9)):
         for scale in scales:
-            skips = gap * scale * np.array([encoding.encoded.fov[1], *encoding.recon.fov[:2]])
-            if np.isclose(skips[:, None], allowed, 0.02).any():
+            if np.isclose(gap * scale * fovs[:, None], allowed, 0.02).any():
                 return scale
     if np.isclose(scales[0], named, 1e-3, 0).any():
         return scales[0]
@@ -88,9 +88,10 @@ def scale_by_reach(encoding: Encoding, points: np.ndarray) -> np.ndarray:
     return units[best]
 
 
-def matching_unit(encoding: Encoding, scale_x: float) -> tuple[str, np.ndarray]:
-    """The name and the scales of the first known unit that has this scale along x."""
-    for name, unit in named_units(encoding).items():
-        if np.isclose(unit[0], scale_x, 1e-3, 0):
-            return name, unit * (scale_x / unit[0])
-    return "a unit of its own", np.full(3, scale_x)
+def axis_scales(encoding: Encoding, scale_x: float, gap: float) -> np.ndarray | None:
+    """A unit with this scale along x in which lines `gap` apart are as far apart as the header says."""
+    named = [unit for unit in named_units(encoding).values() if np.isclose(unit[0], scale_x, 1e-3, 0)]
+    for unit in (np.full(3, scale_x), *named):
+        if np.isclose(gap * unit[1] * encoding.encoded.fov[1], [1, encoding.acceleration[0]], 0.02).any():
+            return unit
+    return None

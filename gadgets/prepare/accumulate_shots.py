@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.layout.conventions import Conventions
 from mocostream.gadgets.layout.scan import Scan
-from mocostream.gadgets.messages import Header, Message, Noise, Readouts
+from mocostream.gadgets.messages import Header, Message
 
 
 class AccumulateShots(Conventions):
@@ -26,12 +26,4 @@ class AccumulateShots(Conventions):
         if not isinstance(header, Header):
             raise Refusal("the scan does not start with a header")
         yield header
-        scan = Scan(header, self)
-        for message in stream:
-            if isinstance(message, Readouts):
-                yield from scan.add(message)
-            elif isinstance(message, Noise):
-                scan.colouring = message.colouring
-            else:
-                yield message
-        yield from scan.finish()
+        yield from Scan(header, self).sort(stream)
