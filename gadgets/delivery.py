@@ -14,7 +14,10 @@ from mocostream.gadgets.messages import Image, Message, Motion, Notice, Series, 
 
 STILL_PX = 0.25
 """Motion below this does not show."""
-DOUBTFUL_MISFIT = 0.2
+USUAL_MISFIT = 0.15
+"""Coils, blade phase and unfolding can leave this much in a still scan."""
+LARGE_MISFIT = 0.25
+"""Between the two, a correction is doubtful unless it has at least halved the misfit."""
 DOUBTFUL_REJECTED_SHARE = 1 / 3
 
 
@@ -53,13 +56,15 @@ def _largest_motion_mm(motion: Motion, grid: Grid, image: Array) -> float:
 def judge(motion: Motion, motion_mm: float, pixel_mm: float, before: float, after: float) -> Verdict:
     rejected = int((motion.weights < 0.5).sum())
     left_out = f" {rejected} of {len(motion.weights)} shots disagree and count for less." * (rejected > 0)
-    found = motion_mm, before, after
-    if motion_mm < STILL_PX * pixel_mm and before < DOUBTFUL_MISFIT and not rejected:
+    helped = after < before
+    found = motion_mm * helped, max(before, 0), max(after, 0)
+    if found[0] < STILL_PX * pixel_mm and before < USUAL_MISFIT and not rejected:
         return Verdict("still", "No motion worth correcting was found.", *found)
-    if not after < before:
+    if not helped:
         text = "Correction did not explain the data better than none, so the image is uncorrected."
         return Verdict("uncorrected", text, *found)
-    if after > DOUBTFUL_MISFIT or rejected > DOUBTFUL_REJECTED_SHARE * len(motion.weights):
+    tolerated = min(max(before / 2, USUAL_MISFIT), LARGE_MISFIT)
+    if after > tolerated or rejected > DOUBTFUL_REJECTED_SHARE * len(motion.weights):
         text = f"Motion remains: after correction the shots still disagree by {after:.0%}.{left_out}"
         return Verdict("doubtful", f"{text} Consider a rescan.", *found)
     return Verdict("corrected", f"Motion of up to {motion_mm:.1f} mm was corrected.{left_out}", *found)
@@ -85,7 +90,7 @@ def deliver(
         verdict = judge(motion, motion_mm, min(view.grid.spacing_mm), before, after)
         if verdict.level in ("uncorrected", "doubtful"):
             yield Notice(verdict.text, key)
-        if verdict.level == "uncorrected":
+        if not after < before:
             image = None
     elif motion is not None:
         verdict = Verdict(

@@ -10,7 +10,7 @@ from mocostream.core.errors import Refusal
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 INTRODUCTION = """# Gadget reference
 
-`mocostream gadgets --all` writes this page. [Chains](chains.md) says how to combine gadgets and set parameters.
+`mocostream gadgets --all` writes this page. [Chains](chains.md) says how to combine and set them.
 """
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, phasor, ratio, scipy_module
+from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, scipy_module
 from mocostream.core.blades.centre import CentralDisc, root_sum_of_squares
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
@@ -21,6 +21,8 @@ from mocostream.core.rigid.poses import invert, turn
 
 SPARE_LINES = 8
 """Zeros added across a blade, so that what the sensitivities spread does not wrap around."""
+LARGE_LEAK = 0.02
+LEAST_EDGE_TRUST = 0.25
 COHERENT = 0.75
 ABRUPT_SHARE = 0.002
 """Phase counts as abrupt if it cancels below `COHERENT` over this share of the tissue's energy."""
@@ -81,10 +83,12 @@ def find_carrier(data: Array, blade: BladeGeometry) -> Carrier | None:
 
 def combine(
     data: Array, colouring: Array, blade: BladeGeometry, carrier: Carrier | None, pose: np.ndarray
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Turn (channel, line, sample) k-space into one channel, shaded like the coils as received.
 
-    `pose` is the object's since the carrier was found. Also returns the factor that the noise takes.
+    `pose` is the object's since the carrier was found. Also returns the factor that the noise takes,
+    and how far the outermost lines can be trusted: the maps spread each line over its neighbours, and
+    those lines lack them on one side.
     """
     xp, disc = namespace(data), CentralDisc(blade)
     coils = disc.images(data)
@@ -102,4 +106,7 @@ def combine(
     tissue = root_sum_of_squares(maps)
     shading = ratio(root_sum_of_squares(xp.tensordot(colouring, maps, 1)), tissue)
     image = (maps.conj() * to_image(centred(data, wide))).sum(0) * ratio(shading, tissue)
-    return centred(to_kspace(image), (lines, samples)), ratio((shading * tissue).sum(), tissue.sum())
+    spectrum = centred(to_kspace(image), (lines + 2, samples))
+    leak = ratio(energy(spectrum[:: lines + 1]), energy(spectrum[1:-1][:: max(lines - 1, 1)]))
+    edge_trust = (1 - leak / LARGE_LEAK).clip(LEAST_EDGE_TRUST, 1)
+    return spectrum[1:-1], ratio((shading * tissue).sum(), tissue.sum()), edge_trust

@@ -88,7 +88,8 @@ def _header(grid: Grid, k: np.ndarray, coils: int, counts: dict[str, int], traje
     def space(name: str, factor: float) -> str:
         return (
             f"<{name}><matrixSize><x>{round(columns * factor)}</x><y>{rows}</y><z>1</z></matrixSize>"
-            f"<fieldOfView_mm><x>{width * factor}</x><y>{height}</y><z>{SLICE_MM}</z></fieldOfView_mm></{name}>"
+            f"<fieldOfView_mm><x>{width * factor}</x><y>{height}</y><z>{SLICE_MM}</z></fieldOfView_mm>"
+            f"</{name}>"
         )
 
     limits = "".join(

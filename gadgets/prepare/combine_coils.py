@@ -11,9 +11,6 @@ from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Message, Motion, Shot
 from mocostream.gadgets.stack import blade_of
 
-EDGE_TRUST = 0.25
-"""The coils spread each line over its neighbours, and a blade's outermost lines lack those on one side."""
-
 
 class CombineCoils(Gadget):
     """Combine each blade's coils, and remove its phase error and the offset of its k-space centre.
@@ -46,10 +43,11 @@ class CombineCoils(Gadget):
 
 def _combined(shot: Shot, carrier: Carrier | None, pose: np.ndarray) -> Shot:
     xp = namespace(shot.data)
-    data, noise_gain = combine(shot.data, shot.colouring, blade_of(shot, "combine_coils"), carrier, pose)
+    data, noise_gain, edge_trust = combine(
+        shot.data, shot.colouring, blade_of(shot, "combine_coils"), carrier, pose
+    )
     measured = shot.measured.copy()
-    if len(shot.data) > 1:
-        measured[:: max(len(measured) - 1, 1)] *= EDGE_TRUST
+    measured[:: max(len(measured) - 1, 1)] *= edge_trust
     noise = shot.noise * float(noise_gain)
     return replace(
         shot, data=data[None], measured=measured, noise=noise, colouring=xp.ones((1, 1), xp.complex64)
