@@ -32,6 +32,11 @@ def energy(array: Array, axis: int | tuple[int, ...] | None = None) -> Array:
     return (array.real**2 + array.imag**2).sum(axis)
 
 
+def root_sum_of_squares(images: Array) -> Array:
+    """Over the first axis."""
+    return namespace(images).sqrt(energy(images, 0))
+
+
 def phasor(angle: Array) -> Array:
     """exp(i angle) as complex64. Real sines and cosines are several times faster than `exp`."""
     xp = namespace(angle)

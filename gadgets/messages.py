@@ -120,7 +120,10 @@ class Motion:
     gains: np.ndarray | None = None
     """(n, line) by which each line's signal exceeds that of the others, as along an echo train."""
     fields: Array | None = None
-    """(n, axis, *view.grid.shape) float32: tissue at u lies at u + field(u), rigid part included."""
+    """(n, axis, [z,] y, x) float32: tissue at u lies at u + field(u), rigid part included.
+
+    Between gadgets they may lie on a coarser grid over `view.grid`'s field of view.
+    """
     settled: bool = False
     """Whether these shots' estimates are nearly final, so that recovery can start ahead of the last shot."""
 

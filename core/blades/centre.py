@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace
+from mocostream.core.arrays import Array, namespace
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import centred, to_image
 from mocostream.core.grid import Grid
@@ -36,8 +36,3 @@ class CentralDisc:
     def images(self, data: Array) -> Array:
         """(channel, line, sample) k-space to coarse (channel, across, along) images."""
         return to_image(centred(data, self.geometry.grid.shape) * self.window(namespace(data)))
-
-
-def root_sum_of_squares(images: Array) -> Array:
-    """Over the first axis."""
-    return namespace(images).sqrt(energy(images, 0))

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, scipy_module
-from mocostream.core.blades.centre import CentralDisc, root_sum_of_squares
+from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, root_sum_of_squares, scipy_module
+from mocostream.core.blades.centre import CentralDisc
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
 from mocostream.core.grid import Grid

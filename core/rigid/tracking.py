@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace, ratio, to_host
-from mocostream.core.blades.centre import CentralDisc, root_sum_of_squares
+from mocostream.core.arrays import Array, energy, namespace, ratio, root_sum_of_squares, to_host
+from mocostream.core.blades.centre import CentralDisc
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import to_kspace
 from mocostream.core.grid import Grid

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mocostream.core.arrays import Array, energy, namespace, ratio
+from mocostream.core.arrays import Array, energy, namespace, ratio, root_sum_of_squares
 from mocostream.core.errors import Refusal
 from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.recovery.misfit import least_misfit
@@ -32,6 +32,7 @@ class Recover(Gadget):
     """
 
     gives = ("images",)
+    precedes = ("fields", "images")
 
     prior: Literal["wavelet", "total_variation"] = "wavelet"
     """Sparse bior4.4 wavelets, or sparse gradients."""
@@ -78,12 +79,12 @@ class Recover(Gadget):
             least_misfit(first.view.grid, each.k, each.data, each.trust, each.noise, first.maps)
             for each in (moved, still)
         )
-        return self._finish(first, moved, state.image), before, after
+        return self.finish(first, moved, state.image), before, after
 
     def uncorrected(self, shots: Sequence[Shot], motion: Motion | None, final: bool) -> Array:
         stack = Stack.of(shots).levelled(motion)
         iterations = self.iterations if final else (self.iterations + 3) // 4
-        return self._finish(shots[0], stack, self.solve(shots[0], stack, iterations).image)
+        return self.finish(shots[0], stack, self.solve(shots[0], stack, iterations).image)
 
     def run_admm(
         self,
@@ -112,19 +113,15 @@ class Recover(Gadget):
             raise Refusal(
                 "recover needs one channel or coil maps; put combine_coils or estimate_maps before it"
             )
-        maps = None if first.maps is None else ratio(first.maps, _coil_gain(first.maps))
+        maps = None if first.maps is None else ratio(first.maps, root_sum_of_squares(first.maps))
         problem = Problem(first.view.grid, stack.k, stack.data, stack.trust, maps)
         phase_removed = first.blade is not None and maps is None
         noise = stack.noise * problem.noise_gain
         return self.run_admm(problem.normal, problem.rhs, noise, phase_removed, iterations, start)
 
-    def _finish(self, first: Shot, stack: Stack, image: Array) -> Array:
+    def finish(self, first: Shot, stack: Stack, image: Array) -> Array:
         """Drop the detail that the prior made up beyond the farthest sample, and restore the shading."""
         xp, axes = namespace(image), tuple(range(image.ndim))
         reach = (energy(stack.k, -1) * (stack.trust > 0)).max() * 1.0001
         image = to_image(to_kspace(image, axes) * (energy(first.view.grid.frequencies(xp), 0) <= reach), axes)
-        return image if first.maps is None else ratio(image, _coil_gain(first.maps))
-
-
-def _coil_gain(maps: Array) -> Array:
-    return namespace(maps).sqrt(energy(maps, 0))
+        return image if first.maps is None else ratio(image, root_sum_of_squares(first.maps))

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint gpu-check
+
+demo: $(VENV)/installed
+	$(BIN)/mocostream demo --force
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+
+# mypy does not follow the mapping of folders into the package, so it gets a link named like the package.
+lint: $(VENV)/installed-lint $(VENV)/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/mocostream
+	for part in core models gadgets chains tools; do ln -sfn ../../../$$part build/typing/mocostream/$$part; done
+	cd build/typing && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p mocostream
+	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache
+
+gpu-check: $(VENV)/installed-gpu $(VENV)/installed-test
+	$(BIN)/python -c "from mocostream.chains.device import choose_device; choose_device('cuda')"
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/mocostream benchmark gpu
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	touch $@
