@@ -67,12 +67,25 @@ def sensitivities(grid: Grid, k: Array, data: Array, size: int) -> Array:
     k, data = k[central], data[:, central]
     operator = sampling(coarse, k)
     weights = density_weights(coarse, k, xp.ones(len(k), xp.float32)) / prod(coarse.shape)
+    if len(k) > 0.05 * prod(coarse.shape) and _folds(operator.adjoint(weights.astype(xp.complex64)), coarse):
+        raise Refusal(
+            "lines are skipped evenly and there are no calibration lines, so the image would fold over"
+        )
+    if len(data) == 1:
+        return xp.ones((1, *grid.shape), xp.complex64)
     aliased = operator.adjoint(weights * data)
     aliased *= ratio(1, xp.sqrt(energy(aliased, 0).mean()))
     waves = tuple(min(WAVES, length) for length in coarse.shape)
     coefficients = _invert(operator.gram(weights), aliased, SmoothMaps(coarse.shape, waves, data))
     maps = SmoothMaps(grid.shape, waves, data).forward(coefficients)
     return ratio(maps, xp.sqrt(energy(maps, 0)))
+
+
+def _folds(spread: Array, grid: Grid) -> bool:
+    """Whether the image of a point has a twin elsewhere, as bright as itself."""
+    xp = namespace(spread)
+    far = energy(grid.positions(xp), 0) > (min(grid.fov_mm) / 5) ** 2
+    return bool((abs(spread) * far).max() > 0.97 * abs(spread).max())
 
 
 def _invert(gram: Operator, aliased: Array, smooth: SmoothMaps) -> Array:

@@ -13,6 +13,8 @@ from mocostream.gadgets import limits
 from mocostream.gadgets.header import Header
 from mocostream.gadgets.records import LINE, PARTITION
 
+ASK_FOR_SCALE = "set accumulate_shots.trajectory_scale to the cycles per metre in one unit of the trajectory"
+
 
 class Limit(NamedTuple):
     """The range of a counter. Producers often leave it out or write a placeholder."""
@@ -58,6 +60,14 @@ class Encoding:
 
     def limit(self, counter: str) -> Limit:
         return self.ranges.get(counter, Limit())
+
+    def check_reach(self, reach: float) -> None:
+        """Refuse samples whose largest |k|, in cycles/mm, cannot be that of this encoding."""
+        edge = max((space.matrix / space.fov).max() for space in (self.encoded, self.recon)) / 2
+        if reach > 3 * edge:
+            raise Refusal(
+                f"samples lie {reach / edge:.3g} times beyond the header's resolution: {ASK_FOR_SCALE}"
+            )
 
     def middle(self, counter: str) -> int:
         """The value of a Cartesian scan's line or partition counter at k = 0."""

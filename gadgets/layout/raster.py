@@ -96,6 +96,7 @@ class BladeRaster:
     def image_grid(self, encoding: Encoding) -> Grid:
         """Square, at the readouts' resolution, over the field of view and what every blade sees beyond."""
         wanted, pixel = encoding.recon.fov[:2].max(), self.grid.spacing_mm[1]
+        encoding.check_reach(0.5 / pixel)
         size = round(max(wanted, min(*self.grid.fov_mm, 1.5 * wanted)) / pixel)
         fov = wanted if abs(size * pixel / wanted - 1) < 1e-4 else size * pixel
         return checked_grid(np.full(2, size), np.full(2, fov))

@@ -144,6 +144,8 @@ class Sorter(ABC, Generic[ImageT]):
         (data, k, measured), receiver = arrays, self._receiver
         if image.sent >= limits.SHOTS:
             raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")
+        if not data[0].any(0).all():  # an asymmetric echo that its producer has padded
+            measured = measured * data.any((0, 1))
         colouring = receiver.colouring
         if receiver.gain != 1:
             data *= receiver.gain

@@ -15,7 +15,7 @@ from mocostream.gadgets.layout.encoding import checked_grid
 from mocostream.gadgets.layout.screening import Lines, calibration_only
 from mocostream.gadgets.layout.sorter import OpenImage, Receiver, Sorter
 from mocostream.gadgets.layout.survey import Layout, like_imaging
-from mocostream.gadgets.layout.units import ASK_FOR_SCALE, full_length
+from mocostream.gadgets.layout.units import full_length
 from mocostream.gadgets.messages import Key, Message, Notice
 from mocostream.gadgets.records import LINE, PARTITION, Flag, counter, flagged
 
@@ -95,6 +95,8 @@ class StateSorter(Sorter[_Image]):
             return
         states[0] += references
         stacks = [_stacked(rows, self._cartesian) for rows in states]
+        if not any(_has_centre(k[measured > 0], self._encoding.recon.fov) for _, k, measured in stacks):
+            return
         grid = self._grid([k for _, k, _ in stacks], states[0][0][1], stacks[0][0])
         for arrays in stacks:
             yield from self._shots(image, grid, len(stacks), arrays)
@@ -107,13 +109,16 @@ class StateSorter(Sorter[_Image]):
     def _missing(self, image: _Image) -> int:
         """Of the lines that acceleration leaves; in 3D the corners of k-space are often left out too."""
         encoding, places = self._encoding, np.array(list(image.places))
-        if not (self._cartesian and encoding.limit(LINE).holds(places[:, 0])):
-            spokes = encoding.limit(LINE).size * encoding.limit(PARTITION).size
-            return max(0, spokes // prod(encoding.acceleration) - len(places)) if np.ptp(places[:, 0]) else 0
+        limit = encoding.limit(LINE)
+        if not (limit.holds(places[:, 0]) and np.ptp(places[:, 0])):
+            return 0
+        if not self._cartesian:  # a limit that repeats the matrix is a placeholder
+            spokes = limit.size * encoding.limit(PARTITION).size // prod(encoding.acceleration)
+            return max(0, spokes - len(places)) if limit.size != encoding.encoded.matrix[1] else 0
         wanted = self._promised // prod(encoding.acceleration)
         if encoding.axes == 3:
             return wanted - len(places) if len(places) < 0.75 * wanted else 0
-        skip, limit = encoding.acceleration[0], encoding.limit(LINE)
+        skip = encoding.acceleration[0]
         lattice = np.bincount(places[:, 0] % skip).argmax()
         promised = np.count_nonzero(np.arange(limit.first, limit.last + 1) % skip == lattice) * self._passes
         return max(0, promised - np.count_nonzero(places[:, 0] % skip == lattice))
@@ -124,10 +129,7 @@ class StateSorter(Sorter[_Image]):
         low = np.min([k.min((0, 1)) for k in ks], 0)
         high = np.max([k.max((0, 1)) for k in ks], 0)
         fov, matrix = encoding.encoded.fov[:axes].copy(), encoding.encoded.matrix[:axes].copy()
-        if (np.maximum(-low, high) > 2 * (matrix / fov).max()).any():
-            raise Refusal(
-                f"samples lie far beyond the header's resolution: {ASK_FOR_SCALE}, or mend the header"
-            )
+        encoding.check_reach(np.maximum(-low, high).max())
         if self._cartesian and abs(readout[-1, 1] - readout[0, 1]) < 1e-6:
             fov[0], matrix[0] = (len(readout) - 1) / abs(readout[-1, 0] - readout[0, 0]), 0
             matrix = np.maximum(
@@ -149,6 +151,11 @@ class StateSorter(Sorter[_Image]):
         return checked_grid(fov / pixel, fov)
 
 
+def _has_centre(k: np.ndarray, fov: np.ndarray) -> bool:
+    """Whether any of the points (point, axis) lies where the image's contrast is decided."""
+    return bool((abs(k) < 3.5 / fov[: k.shape[1]]).all(1).any())
+
+
 def _occupied_share(data: np.ndarray) -> float:
     """The share of the field of view of spokes (coil, line, sample), about its centre, that holds tissue."""
     spokes = data[:, :: max(1, data.shape[1] // 64)]
@@ -157,15 +164,21 @@ def _occupied_share(data: np.ndarray) -> float:
     return float(2 * abs(np.fft.fftfreq(len(profile)))[occupied].max()) if occupied.any() else 1.0
 
 
-def _stacked(rows: list[Row], ascending: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _stacked(rows: list[Row], cartesian: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Data, k and measured of readouts. Short ones are padded; separate calibration counts as unmeasured."""
-    length = max(len(k) for _, k, _ in rows)
-    data = np.zeros((len(rows[0][0]), len(rows), length), np.complex64)
-    k = np.zeros((len(rows), length, rows[0][1].shape[1]), np.float32)
-    measured = np.zeros((len(rows), length), np.float32)
+    if cartesian:
+        rows = [
+            (data[:, ::-1], k[::-1], use) if k[0, 0] > k[-1, 0] else (data, k, use) for data, k, use in rows
+        ]
+    longest = max((k for _, k, _ in rows), key=len)
+    data = np.zeros((len(rows[0][0]), len(rows), len(longest)), np.complex64)
+    k = np.zeros((len(rows), *longest.shape), np.float32)
+    measured = np.zeros(k.shape[:2], np.float32)
     for index, (samples, points, imaging) in enumerate(rows):
-        if ascending and points[0, 0] > points[-1, 0]:
-            samples, points = samples[:, ::-1], points[::-1]
-        count = len(points)
-        data[:, index, :count], k[index, :count], measured[index, :count] = samples, points, imaging
+        spare, start = len(longest) - len(points), 0
+        if cartesian and spare:  # on the raster of the others, so that all can be cropped alike
+            start = int(abs(longest[: spare + 1, 0] - points[0, 0]).argmin())
+            k[index] = longest - longest[start] + points[0]
+        place = slice(start, start + len(points))
+        data[:, index, place], k[index, place], measured[index, place] = samples, points, imaging
     return data, k, measured

@@ -67,7 +67,7 @@ class Survey:
         tracks = lines.tracks
         directions = np.stack([np.angle(tracks["step"]), tracks["turn"], tracks["blade"]], -1)
         turned = (abs(np.sin(np.diff(directions, axis=0, prepend=[self._direction]))) > PARALLEL).any(1)
-        earlier, self._direction = list(self.held), directions[-1]
+        self._direction = directions[-1]
         self.held.append(lines)
         for row, new_direction in enumerate(turned.tolist()):
             self._count, self._bytes = self._count + 1, self._bytes + lines.data[0].nbytes
@@ -75,7 +75,7 @@ class Survey:
             out_of_patience = self._bytes > PATIENCE_BYTES
             if out_of_patience or growth >= 2 or (new_direction and (self._looks < 6 or growth > 1.25)):
                 self._looks, self._looked_at = self._looks + 1, self._count
-                if layout := self._understand([*earlier, lines[: row + 1]], out_of_patience):
+                if layout := self._understand([*self.held[:-1], lines[: row + 1]], out_of_patience):
                     return layout
                 self._bytes *= not out_of_patience
         return None

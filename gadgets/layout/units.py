@@ -3,9 +3,7 @@
 import numpy as np
 
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.layout.encoding import Encoding
-
-ASK_FOR_SCALE = "set accumulate_shots.trajectory_scale to the cycles per metre in one unit of the trajectory"
+from mocostream.gadgets.layout.encoding import ASK_FOR_SCALE, Encoding
 
 
 def named_units(encoding: Encoding) -> dict[str, np.ndarray]:
@@ -81,9 +79,11 @@ def scale_by_reach(encoding: Encoding, points: np.ndarray) -> np.ndarray:
     """For curved readouts: the named unit in which `points` (x + iy) reach the header's resolution."""
     units = list(named_units(encoding).values())
     edge = encoding.encoded.matrix / encoding.encoded.fov / 2
-    reaches = np.array([abs(stretched(points, unit / edge)).max() for unit in units])
-    best = np.argmin(abs(reaches - 1).round(3))
-    if not 0.8 < reaches[best] < 1.45:
+    candidates = [stretched(points, unit / edge) for unit in units]
+    # The edge may be that of a disc or of a square.
+    misses = [min(abs(abs(k).max() - 1), abs(abs(k.view(float)).max() - 1)) for k in candidates]
+    best = np.argmin(np.round(misses, 3))
+    if misses[best] > 0.12:
         raise Refusal(f"the trajectory fits the header's resolution in no usual unit: {ASK_FOR_SCALE}")
     return units[best]
 

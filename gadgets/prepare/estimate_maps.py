@@ -30,15 +30,12 @@ class EstimateMaps(Gadget):
     def _with_maps(self, shots: list[Shot]) -> list[Shot]:
         first, xp = shots[0], namespace(shots[0].data)
         grid = first.view.grid
-        if len(first.data) == 1:
-            maps = xp.ones((1, *grid.shape), xp.complex64)
-        else:
-            separate = ~first.measured.any(1, keepdims=True) & (first.data[0] != 0)
-            parts = [(first, separate)] if separate.any() else [(shot, shot.measured > 0) for shot in shots]
-            k = xp.concatenate([shot.k[taken] for shot, taken in parts])
-            data = xp.concatenate([shot.data[:, taken] for shot, taken in parts], 1)
-            size = self.matrix if len(grid.shape) == 2 else self.matrix * 2 // 3
-            maps = _shaded_as_received(sensitivities(grid, k, data, size), first.colouring)
+        separate = ~first.measured.any(1, keepdims=True) & (first.data[0] != 0)
+        parts = [(first, separate)] if separate.any() else [(shot, shot.measured > 0) for shot in shots]
+        k = xp.concatenate([shot.k[taken] for shot, taken in parts])
+        data = xp.concatenate([shot.data[:, taken] for shot, taken in parts], 1)
+        size = self.matrix if len(grid.shape) == 2 else self.matrix * 2 // 3
+        maps = _shaded_as_received(sensitivities(grid, k, data, size), first.colouring)
         return [replace(_without_calibration(shot), maps=maps) for shot in shots]
 
 
