@@ -4,9 +4,9 @@ A field is (axis, [z,] y, x) float32 in pixels, with components x, y[, z]: tissu
 lies at u + field(u). Beyond its border, an image or a field repeats its edge.
 """
 
-from math import prod
-
 from mocostream.core.arrays import Array, namespace, scipy_module
+from mocostream.core.grid import Grid
+from mocostream.core.nonrigid.interpolation import CubicTaps, LinearTaps, taps
 
 SMALLEST_JACOBIAN = 0.05
 """Tissue is never squeezed to less than this share of its area or volume."""
@@ -20,48 +20,20 @@ class Warp:
     """
 
     def __init__(self, field: Array, cubic: bool = False) -> None:
-        xp = namespace(field)
         self.shape = field.shape[1:]
-        pixels = prod(self.shape)
-        columns, weights = xp.zeros((1, pixels), xp.int32), xp.ones((1, pixels), xp.float32)
-        for size, position in zip(self.shape, (pixel_indices(field) + field)[::-1], strict=True):
-            taps, shares = _taps(position.ravel(), size, cubic)
-            columns = (columns[:, None] * size + taps).reshape(-1, pixels)
-            weights = (weights[:, None] * shares).reshape(-1, pixels)
-        rows = xp.arange(pixels + 1, dtype=xp.int32 if weights.size < 2**31 else xp.int64) * len(weights)
-        entries = (weights.T.ravel(), columns.T.ravel(), rows)
-        self._matrix = scipy_module("sparse", field).csr_matrix(entries, shape=(pixels, pixels))
+        self._taps = (CubicTaps if cubic else LinearTaps)(pixel_indices(field) + field, self.shape)
 
     def forward(self, images: Array) -> Array:
-        return _apply(self._matrix, images)
+        warped = [self._taps.forward(image) for image in images.reshape(-1, *self.shape)]
+        return namespace(images).stack(warped).reshape(images.shape)
 
     def adjoint(self, images: Array) -> Array:
-        return _apply(self._matrix.T, images)
-
-
-def _taps(position: Array, size: int, cubic: bool) -> tuple[Array, Array]:
-    """(tap, point) indices along one axis, and their weights."""
-    xp = namespace(position)
-    position = position.astype(xp.float32, copy=False).clip(0, size - 1)
-    below = xp.floor(position)
-    t = position - below
-    s = 1 - t
-    if cubic:
-        shares = [-0.5 * t * s * s, s + t * s * (1 - 1.5 * t), t + t * s * (1 - 1.5 * s), -0.5 * s * t * t]
-    else:
-        shares = [s, t]
-    steps = xp.arange(len(shares), dtype=xp.int32)[:, None] - int(cubic)
-    return (below.astype(xp.int32) + steps).clip(0, size - 1), xp.stack(shares)
-
-
-def _apply(matrix: Array, images: Array) -> Array:
-    xp = namespace(images)
-    if images.dtype.kind == "c":
-        result = xp.empty(images.shape, images.dtype)
-        result.real, result.imag = _apply(matrix, images.real), _apply(matrix, images.imag)
+        result = namespace(images).zeros(images.shape, images.dtype)
+        for image, target in zip(
+            images.reshape(-1, *self.shape), result.reshape(-1, *self.shape), strict=True
+        ):
+            self._taps.add_adjoint(image, target)
         return result
-    rows = images.reshape(-1, matrix.shape[1])
-    return xp.stack([matrix @ row for row in rows]).reshape(images.shape)
 
 
 def pixel_indices(field: Array) -> Array:
@@ -80,12 +52,12 @@ def compose(first: Array, then: Array) -> Array:
     return first + warp(then, first)
 
 
-def invert(field: Array, rounds: int = 8, start: Array | None = None) -> Array:
-    """The field that brings tissue back, by fixed-point iteration from `start`.
+def invert(field: Array, rounds: int = 8) -> Array:
+    """The field that brings tissue back, by fixed-point iteration.
 
     The steps are damped, so that they also converge where tissue is stretched up to threefold.
     """
-    inverse = -field if start is None else start
+    inverse = -field
     damping = 1 / (1 + 0.5 * abs(jacobian_determinant(field) - 1).clip(0, 2))
     stacked = namespace(field).concatenate([field, damping[None]])
     for _ in range(rounds):
@@ -135,9 +107,9 @@ def linear_resize(array: Array, shape: tuple[int, ...]) -> Array:
     for axis, new in enumerate(shape, array.ndim - len(shape)):
         old = array.shape[axis]
         if old != new:
-            taps, shares = _taps((xp.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False)
+            indices, shares = taps((xp.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False)
             below, above = shares.reshape((2, new) + (1,) * (array.ndim - axis - 1))
-            array = array.take(taps[0], axis) * below + array.take(taps[1], axis) * above
+            array = array.take(indices[0], axis) * below + array.take(indices[1], axis) * above
     return array
 
 
@@ -151,3 +123,14 @@ def resize_fields(fields: Array, shape: tuple[int, ...]) -> Array:
     """`fields` (..., axis, [z,] y, x) on another grid over the same view, in that grid's pixels."""
     factors = tuple(new / old for new, old in zip(shape, fields.shape[-len(shape) :], strict=True))
     return linear_resize(scale_components(fields, factors), shape)
+
+
+def in_pixels(fields_mm: Array, grid: Grid) -> Array:
+    """Fields in mm, of any resolution over `grid`'s view, in their own pixels."""
+    own = grid.resized(*fields_mm.shape[-len(grid.shape) :])
+    return scale_components(fields_mm, tuple(1 / step for step in own.spacing_mm))
+
+
+def in_mm(fields: Array, grid: Grid) -> Array:
+    """The reverse of `in_pixels`."""
+    return scale_components(fields, grid.resized(*fields.shape[-len(grid.shape) :]).spacing_mm)

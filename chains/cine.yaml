@@ -1,0 +1,13 @@
+description: >
+  Undersampled motion states (the phase counter), radial or Cartesian, in 2D or 3D. Registers the states
+  with LAPNet, refines the fields against k-space and recovers the first state from all the data.
+gadgets:
+  - whiten_noise
+  - accumulate_shots: {shot: state}
+  - remove_oversampling
+  - compress_coils
+  - correct_gradient_delay
+  - estimate_maps
+  - lapnet
+  - refine_fields
+  - recover_fields: {iterations: 20, penalty: 0.03}

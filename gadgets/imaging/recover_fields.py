@@ -1,0 +1,117 @@
+"""Recovery of an image from shots and their dense fields."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares
+from mocostream.core.nonrigid.encodings import coarser, typical_gain
+from mocostream.core.nonrigid.fields import in_mm, in_pixels, linear_resize, remove_folds, warp
+from mocostream.core.nonrigid.mixing import own_images
+from mocostream.core.nonrigid.problem import MovingProblem, inverted_mm
+from mocostream.core.recovery.misfit import RADIUS, misfit
+from mocostream.core.recovery.solver import conjugate_gradients
+from mocostream.gadgets.delivery import deliver, output_pixels
+from mocostream.gadgets.dense_motion import checked, levelled
+from mocostream.gadgets.imaging.recover import Recover
+from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Series, Shot
+from mocostream.gadgets.stack import Stack
+
+MIXED_PIXELS = 2**19
+"""Larger images, and so all but small volumes, are not mixed: each shot would need a copy."""
+
+
+class RecoverFields(Recover):
+    """Recover the image through the dense fields found before, from all the shots.
+
+    Where the fields leave the shots in disagreement, as flowing blood does, a shot counts only as far as
+    it looks like the reference there. The uncorrected image always goes out as a second series, and takes
+    the place of the corrected one if correction does not explain the data better.
+    """
+
+    needs = ("shots", "fields")
+    precedes = ("images",)
+
+    mixing_rounds: Annotated[int, Field(ge=0, le=50)] = 8
+    """Rounds in which each shot keeps an image of its own and borrows from those like it; 0 turns that off."""
+    mixing_misfit: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """Those rounds run only if the fields leave more than this share of the signal unexplained."""
+    every_state: bool = False
+    """Also send the image as it lay in each shot, as series 3, with the shot's number as its phase."""
+
+    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
+        shots: list[Shot] = []
+        motion = None
+        for message in stream:
+            if isinstance(message, EndOfImage) and shots:
+                yield from self._images(shots, motion)
+            yield message
+            if isinstance(message, Shot):
+                shots.append(checked(message, "recover_fields"))
+            elif isinstance(message, Motion):
+                motion = message
+
+    def _images(self, shots: list[Shot], motion: Motion | None) -> Iterator[Message]:
+        grid, states, coarse = shots[0].view.grid, [], None
+        if motion is not None and len(motion.poses) == len(shots):
+            coarse, xp = motion.fields, namespace(shots[0].data)
+            fields = [remove_folds(field) for field in in_pixels(linear_resize(coarse, grid.shape), grid)]
+            motion = replace(motion, fields=in_mm(xp.stack(fields), grid))
+
+        def corrected(motion: Motion) -> tuple[Array, float, float]:
+            backward, even = inverted_mm(coarse, grid), levelled(shots, motion)
+            before, after = (_least_misfit(even, each, motion) for each in (0 * backward, backward))
+            images = self._solve(even, backward, motion, after > self.mixing_misfit)
+            finish = partial(self._shaded, shots[0], Stack.of(shots))
+            if self.every_state:
+                fields = in_pixels(linear_resize(backward, grid.shape), grid)
+                states.extend(
+                    finish(warp(*each, cubic=fields.ndim == 4)) for each in zip(images, fields, strict=True)
+                )
+            return finish(images[motion.reference]), before, after
+
+        for message in deliver(shots, motion, corrected, partial(self.uncorrected, shots, motion)):
+            if isinstance(message, Image) and message.verdict and message.verdict.level == "uncorrected":
+                states.clear()
+            yield message
+        for shot, state in zip(shots, states, strict=False):
+            key, pixels = shot.key._replace(phase=shot.index), output_pixels(state, shot.view)
+            yield Image(key=key, view=shot.view, series=Series.STATES, pixels=pixels)
+
+    def _solve(self, shots: list[Shot], backward: Array, motion: Motion, disagree: bool) -> list[Array]:
+        """One image a shot, all in the reference's geometry."""
+        grid, blades = shots[0].view.grid, shots[0].maps is None
+        problem = MovingProblem(shots, grid, grid, backward, motion.weights)
+        noise = problem.noise_gain * _noise(shots)
+        image = self.run_admm(problem.normal, problem.rhs(), noise, blades, self.iterations).image
+        if disagree and self.mixing_rounds and len(shots) > 1 and image.size <= MIXED_PIXELS:
+            return own_images(problem, image, motion.reference, self.mixing_rounds, blades)
+        return [image] * len(shots)
+
+    def _shaded(self, first: Shot, stack: Stack, image: Array) -> Array:
+        if first.maps is not None:
+            image = image * ratio(root_sum_of_squares(first.maps), typical_gain(first.maps))
+        return self.finish(first, stack, image)
+
+
+def _noise(shots: list[Shot]) -> float:
+    return (sum(shot.noise**2 for shot in shots) / len(shots)) ** 0.5
+
+
+def _least_misfit(shots: list[Shot], backward: Array, motion: Motion) -> float:
+    """The misfit of the one image that, through these fields, explains the centre of k-space best."""
+    xp, grid = namespace(backward), shots[0].view.grid
+    problem = MovingProblem(shots, grid, coarser(grid, 3 * RADIUS), backward, motion.weights)
+    rhs = problem.rhs()
+    scale = abs(rhs).max()
+    image = conjugate_gradients(problem.normal, 0 * rhs, ratio(rhs, scale), 8)[0]
+    predicted = [each.reshape(len(each), -1) for each in problem.forward(image, problem.everyone)]
+    k = xp.concatenate([each.k.reshape(-1, len(grid.shape)) for each in problem.encodings])
+    data = xp.concatenate([each.data.reshape(len(each.data), -1) for each in problem.encodings], 1)
+    trust = xp.concatenate([each.ravel() for each in problem.trusts])
+    # Motion states barely overlap, so their image absorbs the noise and none is left to subtract.
+    noise = float(ratio(_noise(shots), scale)) if shots[0].maps is None else 0
+    return misfit(grid, k, ratio(data, scale), xp.concatenate(predicted, 1), trust, noise)
