@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
@@ -24,7 +24,7 @@ def available_cores() -> int:
 
 def run_chain(
     chain: Chain, messages: Iterable[Message], *, device: str = "auto", threads: int | None = None
-) -> Iterator[Message]:
+) -> Generator[Message, None, None]:
     """Give what leaves the chain, in order of completion, for a `Header` followed by `Readouts`.
 
     `messages` is pulled on a thread of its own. `threads` bounds the cores in use; the default is all.

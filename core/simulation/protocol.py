@@ -62,6 +62,7 @@ class Protocol:
         lines = self.lines or min(
             2 * ceil(0.95 * matrix / self.shots / self.line_step), matrix // self.line_step
         )
+        across: np.ndarray
         if self.sampling == "blades":
             angles = shots * (GOLDEN_ANGLE if self.golden else np.pi / self.shots)
             calibration = np.arange(self.calibration_lines) - self.calibration_lines // 2

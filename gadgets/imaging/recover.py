@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -32,7 +32,7 @@ class Recover(Gadget):
     """
 
     gives = ("images",)
-    precedes = ("fields", "images")
+    precedes: ClassVar[tuple[str, ...]] = ("fields", "images")
 
     prior: Literal["wavelet", "total_variation"] = "wavelet"
     """Sparse bior4.4 wavelets, or sparse gradients."""

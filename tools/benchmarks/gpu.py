@@ -48,7 +48,7 @@ def command(
     from mocostream.tools.benchmarks.recovery_peers import KnownMotion, run_sigpy
 
     taken = choose_device(device)
-    libraries = {"cpu": np, taken: import_module("cupy") if taken == "cuda" else np}
+    libraries: dict[str, Any] = {"cpu": np, taken: import_module("cupy") if taken == "cuda" else np}
     single = simulate(replace(RESTLESS_HEAD, coils=1, oversampling=1, seed=seed))
     head = simulate(replace(RESTLESS_HEAD, slices=slices, seed=seed))
     volume = smooth_noise(np.random.default_rng(seed), 1, (144, 256, 256), 12)[0].clip(0)
