@@ -14,5 +14,5 @@ SHOTS = 1024
 OPEN_IMAGES = 2048
 """Images that have begun and not ended."""
 IMAGE_BYTES = 32 * 2**30
-"""Raw data of one image that is held until the image is complete."""
+"""The raw data of one image that is held until it is complete, and likewise its coil maps."""
 ENCODINGS = 64

@@ -68,12 +68,13 @@ def _report(raw: "RawScan", conventions: "Conventions") -> list["np.ndarray"]:
     """Print the findings, also those made before a refusal, and give the k of the first image's shots."""
     from mocostream.gadgets.layout.description import describe_grid, describe_layout
     from mocostream.gadgets.layout.scan import Scan
-    from mocostream.gadgets.messages import Key, Notice, Shot
+    from mocostream.gadgets.messages import Key, Notice, Shot, View
     from mocostream.gadgets.prepare.whiten_noise import WhitenNoise
 
     census: Counter[str] = Counter()
     counts: Counter[Key] = Counter()
-    scan, firsts, plotted = Scan(raw.header, conventions), {}, []
+    firsts: dict[int, tuple[View, int]] = {}
+    scan, plotted = Scan(raw.header, conventions), []
     try:
         for message in scan.sort(WhitenNoise()(_counted(raw, census))):
             if isinstance(message, Notice):

@@ -96,7 +96,7 @@ class BladeRaster:
     def image_grid(self, encoding: Encoding) -> Grid:
         """Square, at the readouts' resolution, over the field of view and what every blade sees beyond."""
         wanted, pixel = encoding.recon.fov[:2].max(), self.grid.spacing_mm[1]
-        encoding.check_reach(0.5 / pixel)
+        encoding.check_reach(0.5 / min(self.grid.spacing_mm))
         size = round(max(wanted, min(*self.grid.fov_mm, 1.5 * wanted)) / pixel)
         fov = wanted if abs(size * pixel / wanted - 1) < 1e-4 else size * pixel
         return checked_grid(np.full(2, size), np.full(2, fov))
@@ -134,6 +134,4 @@ class BladeRaster:
     def _outside(self, along: np.ndarray, across: np.ndarray) -> int:
         """How many of these indices miss the raster."""
         pairs = zip((across, along), self.grid.shape, strict=True)
-        return sum(
-            np.count_nonzero(abs(index + size // 2 - (size - 1) / 2) > size / 2) for index, size in pairs
-        )
+        return sum(int((abs(index + size // 2 - (size - 1) / 2) > size / 2).sum()) for index, size in pairs)

@@ -29,7 +29,9 @@ class _Image(OpenImage):
     places: set[tuple[int, ...]] = field(default_factory=set)
     """The distinct counters of its image data: line, partition, average, state and segment."""
     last_flags: int = 0
-    size: int = 0
+    readouts: int = 0
+    longest: int = 0
+    """In bytes; the others will be padded to it."""
 
 
 class StateSorter(Sorter[_Image]):
@@ -67,8 +69,8 @@ class StateSorter(Sorter[_Image]):
         for index, (key, row, place, inside, last, position) in enumerate(columns):
             if image := self._image(key, lines, index, position):
                 image.states.setdefault(place[3], []).append(row)
-                image.size += row[0].nbytes
-                if image.size > limits.IMAGE_BYTES:
+                image.readouts, image.longest = image.readouts + 1, max(image.longest, row[0].nbytes)
+                if image.readouts * image.longest > limits.IMAGE_BYTES:
                     raise Refusal(f"{key} has more than {limits.IMAGE_BYTES >> 30} GB of raw data")
                 if row[2]:
                     self._limits_hold &= inside
@@ -121,7 +123,7 @@ class StateSorter(Sorter[_Image]):
         skip = encoding.acceleration[0]
         lattice = np.bincount(places[:, 0] % skip).argmax()
         promised = np.count_nonzero(np.arange(limit.first, limit.last + 1) % skip == lattice) * self._passes
-        return max(0, promised - np.count_nonzero(places[:, 0] % skip == lattice))
+        return max(0, int(promised - (places[:, 0] % skip == lattice).sum()))
 
     def _grid(self, ks: list[np.ndarray], readout: np.ndarray, data: np.ndarray) -> Grid:
         """At the resolution of the samples, over the field of view that they encode without aliasing."""

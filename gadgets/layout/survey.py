@@ -69,7 +69,7 @@ class Survey:
         turned = (abs(np.sin(np.diff(directions, axis=0, prepend=[self._direction]))) > PARALLEL).any(1)
         self._direction = directions[-1]
         self.held.append(lines)
-        for row, new_direction in enumerate(turned.tolist()):
+        for row, new_direction in enumerate(np.ravel(turned).tolist()):
             self._count, self._bytes = self._count + 1, self._bytes + lines.data[0].nbytes
             growth = self._count / max(self._looked_at, 32)
             out_of_patience = self._bytes > PATIENCE_BYTES
@@ -132,7 +132,7 @@ class Survey:
         if isinstance(placement.raster, Counted):
             _check_centre(raster, model)
         counting = count_blades(sighting, raster, self._encoding, self._conventions, final)
-        return counting and replace(layout, placement=placement, raster=raster, counting=counting)
+        return replace(layout, placement=placement, raster=raster, counting=counting) if counting else None
 
 
 def _kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bool) -> str | None:

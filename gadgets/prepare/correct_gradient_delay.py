@@ -42,7 +42,9 @@ def _centres(shot: Shot) -> np.ndarray | None:
 
 
 def _corrected(shots: list[Shot]) -> list[Shot]:
-    data, steps, centres = [], [], []
+    data: list[np.ndarray] = []
+    steps: list[np.ndarray] = []
+    centres: list[float] = []
     for shot in shots:
         crossings = _centres(shot)
         if crossings is None or shot.data.shape[2] != shots[0].data.shape[2]:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 
 from pydantic import Field
 
 from mocostream.core.arrays import Array, namespace, ratio
 from mocostream.core.coils.sensitivity import sensitivities
+from mocostream.core.errors import Refusal
+from mocostream.gadgets import limits
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.layout.pooling import pooled
 from mocostream.gadgets.messages import Message, Shot
@@ -30,6 +33,10 @@ class EstimateMaps(Gadget):
     def _with_maps(self, shots: list[Shot]) -> list[Shot]:
         first, xp = shots[0], namespace(shots[0].data)
         grid = first.view.grid
+        if len(first.data) * prod(grid.shape) * first.data.dtype.itemsize > limits.IMAGE_BYTES:
+            raise Refusal(
+                f"the coil maps would exceed {limits.IMAGE_BYTES >> 30} GB: set compress_coils.max_channels"
+            )
         separate = ~first.measured.any(1, keepdims=True) & (first.data[0] != 0)
         parts = [(first, separate)] if separate.any() else [(shot, shot.measured > 0) for shot in shots]
         k = xp.concatenate([shot.k[taken] for shot, taken in parts])

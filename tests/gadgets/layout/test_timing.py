@@ -1,5 +1,7 @@
 """When blades and ends of images leave, counted in readouts."""
 
+import weakref
+
 import pytest
 
 from mocostream.gadgets.messages import EndOfImage, Shot
@@ -81,3 +83,18 @@ def test_readouts_beyond_the_limits_are_reported_and_can_be_waited_for():
     assert "128 readouts" in notice
     assert "wait_for_end" in notice
     assert len(departures(messages, Shot, wait_for_end=True)) == 32
+
+
+@pytest.mark.parametrize("sampling", ["blades", "radial"])
+def test_the_readouts_of_finished_images_are_let_go(sampling):
+    protocol = Protocol(sampling=sampling, slices=8, shots=16, lines=8)
+    pending, read = written(protocol, Dialect(loops=SLICES_OUTERMOST), 16), []
+
+    def source():
+        yield pending.pop(0)
+        while pending:
+            read.append(weakref.ref(pending[0].data))
+            yield pending.pop(0)
+
+    held = [sum(run() is not None for run in read) for _ in AccumulateShots(shot="auto")(source())]
+    assert max(held[len(held) // 3 :]) <= 10 < len(read) / 6
