@@ -26,7 +26,7 @@ def untrained(seed: int, width: int = 96, depth: int = 3) -> Weights:
     """A network of `depth` layers of `width` channels that starts as plain Local All-Pass registration."""
     rng, arrays = np.random.default_rng(seed), {}
     for layer in range(depth):
-        local, overall = (width, width) if layer else (4 * BINS, 2 * BINS + 1)
+        local, overall = (width, width) if layer else (4 * BINS + 2, 2 * BINS + 3)
         arrays[f"local{layer}"] = rng.standard_normal((width, local)) * (2 / local) ** 0.5
         arrays[f"overall{layer}"] = rng.standard_normal((width, overall)) * (0.5 / overall) ** 0.5
         arrays[f"bias{layer}"] = np.zeros((width, 1))
@@ -46,9 +46,15 @@ def _features(patches: Patches, xp: Any) -> tuple[Array, Array]:
         0.3 * xp.log(mismatch / usual_mismatch[..., None]) + 0.5,
         (a * c + b * d) ** 2 / both - 0.5,
         signal / (signal + 4 * mismatch) - 0.5,
+        xp.log(patches.history + 0.01) + 3,
     ]
     scale = xp.full_like(usual_signal[:1], log2(patches.size / 48))
-    overall = [0.3 * xp.log(usual_signal / usual_mismatch), 0.3 * xp.log(usual_signal) + 2, scale]
+    overall = [
+        0.3 * xp.log(usual_signal / usual_mismatch),
+        0.3 * xp.log(usual_signal) + 2,
+        scale,
+        local[-1].mean(2),
+    ]
     return xp.concatenate(local), xp.concatenate(overall)
 
 

@@ -89,13 +89,20 @@ class Pass:
     field: Array
 
 
+def _history(field: Array, step: Array) -> Array:
+    """(2, image, *nodes): how far `field` departs from its neighbours' mean, and the length of `step`."""
+    ndimage, box = scipy_module("ndimage", field), (1, 1) + (3,) * (field.ndim - 2)
+    squares = (namespace(field).stack([field - ndimage.uniform_filter(field, box), step]) ** 2).sum(2)
+    return ndimage.uniform_filter(squares, box).clip(0) ** 0.5
+
+
 def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
     """Each pass in turn. Displacements are in pixels of the input; coarser levels keep their say."""
     xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
     shapes = level_shapes(extent)
     reference = Spectra(pairs.reference, pairs.reference_coverage, list(shapes)[-1]).completed()
     moving = Spectra(pairs.moving, pairs.moving_coverage, list(shapes)[-1])
-    field = xp.zeros((len(pairs.moving), len(extent)) + (1,) * len(extent), xp.float32)
+    field = step = xp.zeros((len(pairs.moving), len(extent)) + (1,) * len(extent), xp.float32)
     evidence: Evidence | None = None
     gain = 1
     for shape, count in shapes.items():
@@ -103,11 +110,11 @@ def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
         nodes = tuple(side // STRIDE for side in shape)
         spacing = tuple(whole / side for whole, side in zip(extent, shape, strict=True))
         smoother = Smoother(nodes, extent, xp)
-        field = interpolate(field, nodes, to_pixels=False)
+        field, step = (interpolate(each, nodes, to_pixels=False) for each in (field, step))
         carried = evidence.spread(nodes) if evidence else None
         for _ in range(count):
-            dense = interpolate(scale_components(field, tuple(1 / step for step in spacing)), shape, True)
-            planes = Planes(*level.compare(dense), spacing)
+            dense = interpolate(scale_components(field, tuple(1 / side for side in spacing)), shape, True)
+            planes = Planes(*level.compare(dense), spacing, _history(field, step) / max(spacing))
             evidence = planes.evidence([weigh(patches) for patches in planes.patches])
             evidence = evidence + carried if carried else evidence
             step = smoother.solve(Evidence(evidence.precision, evidence.pull + smoother.restoring(field)))

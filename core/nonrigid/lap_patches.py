@@ -59,6 +59,8 @@ class Patches:
     common: Array
     difference: Array
     gradient: list[Array]
+    history: Array
+    """(2, image, patch) in pixels: how sharply the field so far bends here, and how far it last moved."""
     size: int
     """Pixels along the longest side of the images."""
 
@@ -93,7 +95,8 @@ def plain_weights(patches: Patches) -> tuple[Array, Array]:
 class Planes:
     """The patches of images (image, [z,] y, x) in each orientation: one in 2D, three orthogonal in 3D."""
 
-    def __init__(self, common: Array, difference: Array, spacing: tuple[float, ...]) -> None:
+    def __init__(self, common: Array, difference: Array, spacing: tuple[float, ...], history: Array) -> None:
+        """`spacing` is the size of a pixel in the unit of the flows; `history` is (2, image, *nodes)."""
         xp, ndimage = namespace(common), scipy_module("ndimage", common)
         derivative = xp.asarray(_DERIVATIVE, xp.float32)
         gradient = [
@@ -102,14 +105,15 @@ class Planes:
         ]
         stack = xp.stack([common, difference, *gradient[::-1]])
         self._nodes = tuple(side // STRIDE for side in common.shape[1:])
-        # Each node takes the two planes beside it.
-        views = (
-            [stack] if len(spacing) == 2 else [xp.moveaxis(stack, axis, 2)[:, :, 1::2] for axis in (2, 3, 4)]
-        )
+        views = [(stack, history)]
+        if len(spacing) == 3:  # each node takes the two planes beside it
+            turned = [(xp.moveaxis(stack, axis, 2), xp.moveaxis(history, axis, 2)) for axis in (2, 3, 4)]
+            views = [(images[:, :, 1::2], past.repeat(2, 2)) for images, past in turned]
         self.patches = []
-        for view in views:
-            terms = xp.moveaxis(taper(view).reshape(2, len(FREQUENCIES), *stack.shape[:2], -1), 2, 0)
-            self.patches.append(Patches(terms[0], terms[1], list(terms[2:]), max(common.shape[1:])))
+        for images, past in views:
+            terms = xp.moveaxis(taper(images).reshape(2, len(FREQUENCIES), *stack.shape[:2], -1), 2, 0)
+            past = past.reshape(2, len(common), -1)
+            self.patches.append(Patches(terms[0], terms[1], list(terms[2:]), past, max(common.shape[1:])))
 
     def evidence(self, weights: list[tuple[Array, Array]]) -> Evidence:
         """The sum over orientations, given the weights and damping of each one's patches."""

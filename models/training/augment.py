@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from mocostream.models.training.generated import smooth_noise
+from mocostream.core.simulation.textures import smooth_noise
 
 SIDE = 128
 """Pixels along each side of a training image."""

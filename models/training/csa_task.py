@@ -9,13 +9,14 @@ from torch import Tensor
 from mocostream.core import metrics
 from mocostream.core.nonrigid.fields import warp
 from mocostream.core.nonrigid.lap_kspace import Pairs
+from mocostream.core.simulation.protocol import GOLDEN_ANGLE
+from mocostream.core.simulation.textures import smooth_noise
 from mocostream.models.csa import Frames, balanced, improved, network_of, register_sequence, weights_of
 from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, filtered, pull, through
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series
-from mocostream.models.training.generated import organs, smooth_flow, smooth_noise
-from mocostream.models.training.sampling import GOLDEN_ANGLE
+from mocostream.models.training.generated import organs, smooth_flow
 from mocostream.models.training.validation import score_pairs
 
 CROP = 96

@@ -1,20 +1,11 @@
-"""Random smooth functions, and the images and flows that are made from them. All work in 2D and 3D."""
+"""Random images and flows in 2D and 3D, more varied than any one anatomy."""
 
 import numpy as np
-from scipy.fft import idctn
 
-from mocostream.core.nonrigid.lap_nodes import interpolate
-
-
-def smooth_noise(rng: np.random.Generator, count: int, shape: tuple[int, ...], cycles: float) -> np.ndarray:
-    """(count, *shape) noise of unit size whose spectrum is a bell, `cycles` a view wide."""
-    modes = tuple(min(side, int(5 * cycles) + 2) for side in shape)
-    bell = np.exp(-sum(mode**2 for mode in np.ix_(*map(np.arange, modes))) / (8 * cycles**2))
-    nodes = idctn(rng.standard_normal((count, *modes)) * bell, axes=range(1, len(shape) + 1), norm="ortho")
-    return interpolate((nodes / np.sqrt(np.mean(bell**2))).astype(np.float32), shape, to_pixels=True)
+from mocostream.core.simulation.textures import smooth_noise
 
 
-def with_peak(field: np.ndarray, peak: float) -> np.ndarray:
+def _with_peak(field: np.ndarray, peak: float) -> np.ndarray:
     """`field`, scaled so that its longest vector is `peak` long."""
     return field * (peak / (float(np.sqrt((field**2).sum(0).max())) + 1e-6))
 
@@ -23,7 +14,7 @@ def smooth_flow(rng: np.random.Generator, shape: tuple[int, ...], peak: float) -
     """A field (axis, *shape) of 0.7 to 2.5 cycles a view, with a common drift, `peak` pixels at most."""
     flow = smooth_noise(rng, len(shape), shape, rng.uniform(0.7, 2.5))
     drift = rng.normal(0, rng.uniform(0, 2), len(shape)).astype(np.float32)
-    return with_peak(flow + drift.reshape((-1,) + (1,) * len(shape)), peak)
+    return _with_peak(flow + drift.reshape((-1,) + (1,) * len(shape)), peak)
 
 
 def _inside(level: np.ndarray) -> np.ndarray:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from scipy import ndimage
 
 from mocostream.core.metrics import tissue
 from mocostream.core.nonrigid.fields import remove_folds, warp
 from mocostream.core.nonrigid.lap import register_images
 from mocostream.core.nonrigid.lap_kspace import Pairs
+from mocostream.core.simulation.textures import smooth_noise
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series
-from mocostream.models.training.generated import body, organs, smooth_flow, smooth_noise
+from mocostream.models.training.generated import body, organs, smooth_flow
 from mocostream.models.training.sampling import Pattern, received, zero_filled
 
 SHAPE = (SIDE, SIDE)
@@ -34,13 +36,14 @@ def _real_flow(series: Series) -> np.ndarray:
     """The field, in shares of the shorter side, from the first frame to the one least like it."""
     frames = normalised(series.frames)
     other = abs(frames - frames[0]).sum((1, 2)).argmax()
-    return remove_folds(register_images(frames[0], frames[other])) / min(frames.shape[1:])
+    flow = ndimage.gaussian_filter(register_images(frames[0], frames[other]), (0, 2, 2))
+    return remove_folds(flow) / min(frames.shape[1:])
 
 
 def _moving_anatomy(series: Sequence[Series], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """An image and a flow: smooth in 40%, real in 20%, and both in 40% of the pairs from real series."""
     flow = smooth_flow(rng, SHAPE, 9 * rng.random() ** 1.5)
-    if not series or rng.random() < 0.3:
+    if not series or rng.random() < 0.35:
         return organs(rng, SHAPE), flow
     chosen, view, kind = series[rng.integers(len(series))], random_view(rng, widest=2.2), rng.random()
     if kind < 0.4 or len(chosen.frames) == 1:
@@ -65,6 +68,13 @@ def _pair(series: Sequence[Series], rng: np.random.Generator) -> tuple[np.ndarra
     return received(np.stack([image, moving]), np.exp(rng.uniform(2.3, 5)), rng), flow, tissue(moving)
 
 
+def _coil_maps(rng: np.random.Generator) -> np.ndarray:
+    """(3, y, x) smooth gains whose root sum of squares is 1."""
+    real, imaginary = smooth_noise(rng, 6, SHAPE, rng.uniform(0.25, 0.6)).reshape(2, 3, *SHAPE)
+    maps = real + 1j * imaginary
+    return maps / np.linalg.norm(maps, axis=0)
+
+
 def lesson(
     series: Sequence[Series], count: int, complete_reference: bool, rng: np.random.Generator
 ) -> Lesson:
@@ -74,12 +84,13 @@ def lesson(
         images, flow, region = _pair(series, rng)
         pattern, matrix = PATTERNS[rng.integers(len(PATTERNS))], int(rng.choice([SIDE, 2 * SIDE, 2 * SIDE]))
         acceleration = 1 + (MOST_ACCELERATION - 1) * matrix / (2 * SIDE) * rng.random() ** 1.5
-        moving, coverage = zero_filled(images[1], pattern, acceleration, matrix, rng)
+        maps = _coil_maps(rng) if pattern != "blade" and rng.random() < 0.6 else None
+        moving, coverage = zero_filled(images[1], pattern, acceleration, matrix, rng, maps)
         reference, theirs = images[0], np.ones(SHAPE, np.float32)
-        if not complete_reference and rng.random() < 0.15:
+        if not complete_reference:
+            reference, theirs = zero_filled(reference, pattern, acceleration, matrix, rng, maps)
+        elif rng.random() < 0.1:
             moving, coverage = images[1], theirs
-        elif not complete_reference:
-            reference, theirs = zero_filled(reference, pattern, acceleration, matrix, rng)
         elif rng.random() < 0.5:  # an image that is still being recovered
             reference = 0.5 * (reference + warp(reference, smooth_flow(rng, SHAPE, rng.uniform(0, 1))))
         arrays = [reference, moving, theirs, coverage, flow, region]

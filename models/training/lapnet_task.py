@@ -15,6 +15,7 @@ from mocostream.models.storage import Weights
 from mocostream.models.training.data import Series
 from mocostream.models.training.lapnet_pairs import SHAPE, Lesson, lesson
 
+VALIDATION_PAIRS = 48
 ERROR_FLOOR = 0.1
 """Pixels. The loss is the logarithm of the error plus this, so that hard pairs do not drown easy ones."""
 
@@ -45,10 +46,9 @@ class LapnetTask:
 
     def _weigh(self, patches: Patches) -> tuple[np.ndarray, np.ndarray]:
         """The network's answer as arrays. It is kept as tensors too, for `_pass_loss`."""
-        common, difference, *gradient = map(
-            self._tensor, [patches.common, patches.difference, *patches.gradient]
-        )
-        self._patches = Patches(common, difference, gradient, patches.size)
+        arrays = [patches.common, patches.difference, patches.history, *patches.gradient]
+        common, difference, history, *gradient = map(self._tensor, arrays)
+        self._patches = Patches(common, difference, gradient, history, patches.size)
         self._answer = forward(dict(self.network.items()), self._patches, torch)
         weights, damping = (each.detach().cpu().numpy() for each in self._answer)
         return weights, damping
@@ -81,7 +81,7 @@ class LapnetTask:
 
         figures = {}
         for name, complete in (("both undersampled", False), ("complete reference", True)):
-            truth = lesson(self._validation, 48, complete, np.random.default_rng(0))
+            truth = lesson(self._validation, VALIDATION_PAIRS, complete, np.random.default_rng(0))
             figures[f"end-point error, {name}, px"] = error(truth, self._weigh)
             figures[f"end-point error, {name}, plain LAP, px"] = error(truth, plain_weights)
         return figures

@@ -11,10 +11,10 @@ import numpy as np
 from mocostream.core.arrays import phasor
 from mocostream.core.fourier import centred, to_image, to_kspace
 from mocostream.core.nufft import Nufft
-from mocostream.models.training.generated import smooth_noise
+from mocostream.core.simulation.protocol import GOLDEN_ANGLE
+from mocostream.core.simulation.textures import smooth_noise
 
 Pattern = Literal["blade", "radial", "poisson", "lines"]
-GOLDEN_ANGLE = np.pi * (np.sqrt(5) - 1) / 2
 MASKS = 3
 """Poisson-disc masks are slow to draw, so there are this many an acceleration, each in eight orientations."""
 
@@ -65,15 +65,25 @@ def _lines(angles: np.ndarray, across: np.ndarray, side: int) -> np.ndarray:
 
 
 def zero_filled(
-    image: np.ndarray, pattern: Pattern, acceleration: float, matrix: int, rng: np.random.Generator
+    image: np.ndarray,
+    pattern: Pattern,
+    acceleration: float,
+    matrix: int,
+    rng: np.random.Generator,
+    maps: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`image` ([z,] y, x) from 1 / `acceleration` of the samples, and its coverage. In 3D, x is read out."""
+    """`image` ([z,] y, x) from 1 / `acceleration` of the samples, and its coverage. In 3D, x is read out.
+
+    With `maps` (coil, [z,] y, x), coils are sampled and combined, which weakens the aliasing.
+    """
+    maps = np.ones((1,) * (image.ndim + 1), np.float32) if maps is None else maps
     side = len(image)
     if pattern in ("poisson", "lines"):
         mask = centred(_mask(pattern, acceleration, matrix, rng), image.shape[:2])
         coverage = np.broadcast_to(mask.reshape(mask.shape + (1,) * (image.ndim - 2)), image.shape)
-        axes = tuple(range(image.ndim))
-        return to_image(to_kspace(image, axes) * coverage, axes), coverage.astype(np.float32)
+        axes = tuple(range(-image.ndim, 0))
+        by_coil = to_image(to_kspace(maps * image, axes) * coverage, axes)
+        return (maps.conj() * by_coil).sum(0), coverage.astype(np.float32)
     first = rng.uniform(0, np.pi)
     if pattern == "blade":
         lines = min(side, round(matrix / acceleration))
@@ -85,7 +95,8 @@ def zero_filled(
         area = np.pi / spokes * np.hypot(k[..., 0], k[..., 1]).clip(0.25)
     weights = (area * (abs(k).max(-1) <= side / 2) / image.size).astype(np.float32)
     nufft = Nufft(image.shape, k / side, tolerance=3e-3)
-    return nufft.adjoint(weights * nufft.forward(image)), to_kspace(nufft.adjoint(weights)).real
+    by_coil = nufft.adjoint(weights * nufft.forward(maps * image))
+    return (maps.conj() * by_coil).sum(0), to_kspace(nufft.adjoint(weights)).real
 
 
 def received(images: np.ndarray, snr: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,0 +1,146 @@
+"""Undersampled motion states with a known field, the methods that register them, and their scores."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import ndimage
+
+from mocostream.chains.api import reconstruct
+from mocostream.core import metrics
+from mocostream.core.fourier import to_kspace
+from mocostream.core.nonrigid.fields import invert, linear_resize, resize_fields, warp
+from mocostream.core.nufft import Nufft
+from mocostream.core.simulation.protocol import Protocol
+from mocostream.core.simulation.scan import SimulatedScan, coil_maps, fitted, simulate
+from mocostream.gadgets.io.simulated import simulated_messages
+from mocostream.models.registration import Method, register
+from mocostream.models.training.data import Series
+from mocostream.models.training.generated import body, organs, smooth_flow
+from mocostream.models.training.sampling import received, zero_filled
+from mocostream.tools.benchmarks import registration_peers as peers
+
+PEAK_PX = 10
+
+
+@dataclass(frozen=True)
+class Pair:
+    images: np.ndarray
+    """(2, [z,] y, x) zero-filled, like `coverages`."""
+    coverages: np.ndarray
+    truth: np.ndarray
+    """The first state, complete and without noise."""
+    field: np.ndarray
+    moved: np.ndarray
+    """The second state, likewise."""
+    scan: SimulatedScan | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    measures: Sequence[float]
+    """End-point and angular error in the tissue; SSIM and NRMSE of the true second state, warped back."""
+    seconds: float
+
+
+Registration = Callable[[Pair], np.ndarray]
+
+
+def _anatomy(series: Sequence[Series], seed: int) -> np.ndarray:
+    """(frame, y, x). Consecutive seeds take the series in turn."""
+    return series[seed % len(series)].frames
+
+
+def slice_pair(series: Sequence[Series], radial: bool, matrix: int, acceleration: int, seed: int) -> Pair:
+    """Two states of a breathing scan with 8 coils, combined with the true coil maps."""
+    lines = max(2, round(matrix / acceleration * (np.pi / 2 if radial else 1)))
+    protocol = Protocol(
+        matrix=matrix,
+        sampling="radial" if radial else "cartesian",
+        shots=2,
+        lines=lines,
+        motion="breathing",
+        shift_px=PEAK_PX * matrix / 256,
+        seed=seed,
+    )
+    frames = _anatomy(series, seed) if series else None
+    scan = simulate(protocol, None if frames is None else fitted(frames[len(frames) // 2], matrix)[None])
+    assert scan.fields is not None
+    maps = coil_maps(np.moveaxis(protocol.grid.positions(), 0, -1) / protocol.fov_mm, protocol.coils)
+    images, coverages = [], []
+    for k, data in zip(scan.k * protocol.fov_mm, scan.data[0], strict=True):
+        area = np.pi / lines * np.hypot(k[..., 0], k[..., 1]).clip(0.125) if radial else np.ones(k.shape[:-1])
+        nufft, weights = Nufft(protocol.grid.shape, k / matrix), area / (protocol.oversampling * matrix**2)
+        images.append((nufft.adjoint(weights * data) * maps.conj()).sum(0))
+        coverages.append(to_kspace(nufft.adjoint(weights)).real)
+    truth, field = scan.truth[0], scan.fields[1] / protocol.grid.spacing_mm[0]
+    moved = warp(truth, invert(field.astype(np.float32), 20), cubic=True)
+    return Pair(np.stack(images), np.stack(coverages), truth, field, moved, scan)
+
+
+def volume_pair(series: Sequence[Series], shape: tuple[int, ...], acceleration: int, seed: int) -> Pair:
+    """Two volumes from one coil. The frames of a series are taken as its slices."""
+    rng, coarse = np.random.default_rng(seed), (48,) * 3
+    if series:
+        volume = _anatomy(series, seed)
+        truth = linear_resize(np.pad(volume, [(side // 10,) * 2 for side in volume.shape]), shape)
+    else:
+        truth = ndimage.gaussian_filter(organs(rng, shape) * body(rng, shape), 0.5)
+    flow = smooth_flow(rng, coarse, 4)
+    field, moved = resize_fields(flow, shape), warp(truth, resize_fields(invert(flow, 20), shape))
+    states = received(np.stack([truth, moved]), 30, rng)
+    sampled = [zero_filled(state, "poisson", acceleration, max(shape[:2]), rng) for state in states]
+    images, coverages = map(np.stack, zip(*sampled, strict=True))
+    return Pair(images, coverages, truth, field, moved)
+
+
+def _own(method: Method, pair: Pair) -> np.ndarray:
+    theirs, ours = pair.coverages
+    return register(pair.images[0], pair.images[1:], method, reference_coverage=theirs, moving_coverage=ours)[
+        0
+    ]
+
+
+def _chain(pair: Pair) -> np.ndarray:
+    assert pair.scan is not None
+    fields = reconstruct(simulated_messages(pair.scan), "cine").motion[0].fields
+    assert fields is not None
+    return fields[1] / pair.scan.protocol.grid.spacing_mm[0]
+
+
+def own_methods(with_chain: bool) -> dict[str, list[Registration]]:
+    methods: dict[str, list[Registration]] = {
+        "no registration": [lambda pair: np.zeros_like(pair.field)],
+        "LAPNet": [partial(_own, "lapnet")],
+        "LAP, k-space": [partial(_own, "lap-kspace")],
+        "LAP, image space": [partial(_own, "lap")],
+    }
+    return methods | {"cine chain": [_chain]} if with_chain else methods
+
+
+def peer_methods() -> dict[str, list[Registration]]:
+    """Each with several settings, of which the best counts; none if it is not installed."""
+
+    def on_images(method: Callable[..., np.ndarray], setting: float, pair: Pair) -> np.ndarray:
+        return method(*pair.images, setting)
+
+    return {
+        "NiftyReg": [partial(on_images, peers.niftyreg, knots) for knots in (10, 20) if peers.has_niftyreg()],
+        "Demons": [partial(on_images, peers.demons, width) for width in (2, 4) if peers.has_demons()],
+    }
+
+
+def score(method: Registration, pairs: Sequence[Pair]) -> Scores:
+    rows, seconds = [], []
+    for pair in pairs:
+        began = time.perf_counter()
+        field = method(pair).astype(np.float32)
+        seconds.append(time.perf_counter() - began)
+        region, aligned = metrics.tissue(pair.truth), warp(pair.moved, field)
+        errors = [
+            error(field, pair.field, region) for error in (metrics.end_point_error, metrics.angular_error)
+        ]
+        rows.append([*errors, metrics.ssim(aligned, pair.truth), metrics.nrmse(aligned, pair.truth)])
+    return Scores(np.mean(rows, 0).tolist(), float(np.median(seconds)))
