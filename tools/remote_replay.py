@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-import h5py
-
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.formats.mrd import write_records
+from mocostream.gadgets.io.hdf5 import new_hdf5
 from mocostream.gadgets.io.image_record import ImageRecord, parse_meta
 from mocostream.gadgets.io.outputs import image_format
 from mocostream.gadgets.io.sources import input_files, open_raw
@@ -47,7 +46,7 @@ def replay_remotely(
                     tickets.append(
                         (int(message.head["image_series_index"]), key_of(message), spool.put(message))
                     )
-            with h5py.File(staging.path(output), "w") as file:
+            with new_hdf5(staging.path(output)) as file:
                 write_records(file, scan.header, (spool.get(ticket) for *_, ticket in sorted(tickets)))
     print(f"{chain} on {to}: wrote {output}")
 

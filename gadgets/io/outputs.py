@@ -71,7 +71,7 @@ class Outputs:
             try:
                 writer.write(results, path, staging)
             except (OSError, Refusal) as error:
-                raise Refusal(f"cannot write {path}: {error}") from error
+                raise Refusal(f"cannot write {path}: {str(error).splitlines()[0]}") from error
 
 
 def prepare(wanted: Iterable[Outputs], staging: Staging, job: str = "") -> Results:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets import limits
+from mocostream.gadgets.io.hdf5 import new_hdf5
 from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.records import READOUT_HEAD
 
@@ -26,7 +27,7 @@ def raw_groups(file: h5py.File) -> dict[str, h5py.Group]:
 
     def visit(name: str, node: h5py.Group | h5py.Dataset) -> None:
         records = node.get("data") if isinstance(node, h5py.Group) else None
-        if isinstance(records, h5py.Dataset) and {*RECORD.names} <= {*(records.dtype.names or ())}:
+        if isinstance(records, h5py.Dataset) and {"head", "traj", "data"} <= {*(records.dtype.names or ())}:
             found[name] = node
 
     visit("/", file)
@@ -49,6 +50,8 @@ def read_readouts(group: h5py.Group) -> Iterator[Readouts]:
     stored = group["data"]
     if stored.ndim != 1 or stored.dtype["head"].names != READOUT_HEAD.names:
         raise Refusal(f"the readouts in {group.name} are not laid out as in ISMRMRD 1")
+    # An unfinished copy may end in zeros. Its last readout fails at once; where they begin, HDF5 may hang.
+    stored[-1:]
     first, count = 0, 1
     while first < len(stored):
         records = stored[first : first + count]
@@ -90,7 +93,7 @@ def write_header(group: h5py.Group, header: Header) -> None:
 
 def write_raw(path: Path | str, messages: Iterable[Message]) -> None:
     """Write the header and the readouts of a stream to `path`, which is replaced if it exists."""
-    with h5py.File(path, "w") as file:
+    with new_hdf5(path) as file:
         group = file.create_group(GROUP)
         stored = group.create_dataset("data", (0,), RECORD, maxshape=(None,), chunks=(256,))
         for message in messages:

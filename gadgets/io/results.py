@@ -16,9 +16,7 @@ VERDICTS_BY_SEVERITY = ("", "still", "corrected", "doubtful", "uncorrected")
 
 def series_label(images: Sequence[Image]) -> str:
     """One description for several images: it warns if any does, and claims a correction if any has one."""
-    mildest = min(
-        images, key=lambda image: image.verdict is not None and image.verdict.level == "uncorrected"
-    )
+    mildest = min(images, key=lambda image: series_description(image).startswith("NO_MOCO"))
     return series_description(replace(mildest, warnings=max(image.warnings for image in images)))
 
 

@@ -39,7 +39,7 @@ def reading(path: Path | str) -> Iterator[None]:
     with naming(path):
         try:
             yield
-        except (OSError, KeyError, RuntimeError) as error:
+        except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
             raise Refusal(f"the file is cut short, damaged or unreadable: {error}") from error
 
 
@@ -95,7 +95,8 @@ def open_scan(stack: ExitStack, path: Path | str, group: str | None) -> RawScan:
     if not piped and h5py.is_hdf5(path):
         return open_hdf5(stack.enter_context(h5py.File(path, "r")), path, group)
     # Only the unbuffered file is closed: closing its buffer would wait for a thread that is reading it.
-    stream = BufferedReader(stack.enter_context(FileIO(0 if piped else path, closefd=not piped)))
+    stream = BufferedReader(FileIO(0 if piped else path, closefd=not piped))
+    stack.callback(lambda: stream.raw.close())
     start = stream.peek(1)
     if not start or start[0] not in (wire.Id.CONFIG_NAME, wire.Id.CONFIG_TEXT, wire.Id.HEADER):
         expected = (

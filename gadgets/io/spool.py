@@ -13,7 +13,7 @@ class Spool(Generic[Item]):
     """A store that spills into a nameless file in `folder`, so that no crash leaves anything behind."""
 
     def __init__(self, folder: Path) -> None:
-        self._file = SpooledTemporaryFile(MEMORY_BYTES, dir=folder)  # noqa: SIM115
+        self._file = SpooledTemporaryFile(MEMORY_BYTES, dir=str(folder))  # noqa: SIM115
 
     def put(self, item: Item) -> int:
         """Store an item, and give the ticket for it."""

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import h5py
+import nibabel
 import numpy as np
 import pytest
 
@@ -17,6 +18,7 @@ from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.tools import replay
+from support.finished_images import CENTRE, OBLIQUE
 from support.live import serving
 
 SCRIPT = [sys.executable, str(Path(replay.__file__))]
@@ -56,11 +58,34 @@ def test_the_script_corrects_a_scan_and_imports_only_what_it_needs(raw, scan):
     np.testing.assert_allclose(np.load("f.npy")[1, :, :, 32, 32], scan.poses[:, :2], atol=1)
 
 
+def test_an_oblique_scan_ends_up_in_the_right_place_in_the_patient(raw, scan):
+    header, *runs = simulated_messages(scan)
+    for run in runs:
+        run.heads["read_dir"], run.heads["phase_dir"], run.heads["slice_dir"] = OBLIQUE
+        run.heads["position"] = run.heads["position"] @ OBLIQUE + CENTRE
+    write_raw(raw, [header, *runs])
+    replay.command(raw, output=Path("out.nii"))
+    volume = nibabel.load("out.nii")
+    ras = nibabel.affines.apply_affine(volume.affine, np.moveaxis(np.indices(volume.shape), 0, -1))
+    along_axes = (ras * [-1, -1, 1] - CENTRE) @ OBLIQUE.T
+    x, y, z = np.rint(along_axes / [240 / 64, 240 / 64, 5] + [32, 32, 0.5]).astype(int).T
+    found = volume.get_fdata().T
+    assert nrmse(found, scan.truth[z, y, x]) < 0.1 < nrmse(found, scan.truth[z, y, -x])
+
+
 def test_trouble_is_one_line_and_leaves_no_file(raw):
     raw.write_bytes(raw.read_bytes()[:50_000])
     done = subprocess.run([*SCRIPT, raw, "-o", "out.h5"], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.startswith("error: raw.h5: ") and done.stderr.count("\n") == 1
     assert list(Path().iterdir()) == [raw]
+
+
+@pytest.mark.parametrize("name", ["out.h5", "dicom"])
+def test_so_is_a_disk_that_fills_up(raw, name):
+    limited = ["sh", "-c", 'ulimit -f 8; exec "$@"', "sh", *SCRIPT, raw, "-o", name]
+    done = subprocess.run(limited, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.startswith(f"error: cannot write {name}: ")
+    assert done.stderr.count("\n") == 1 and list(Path().iterdir()) == [raw]
 
 
 def test_a_terminal_shows_progress_and_a_signal_ends_a_stalled_pipe_cleanly(raw, scan):

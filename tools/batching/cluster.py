@@ -26,10 +26,10 @@ LOCAL_SETTINGS = {
 }
 
 
-def local_workers(jobs: int, device: str) -> int:
+def local_workers(device: str) -> int:
     """A worker for each core that memory allows, but only one for a GPU."""
     on_gpu = choose_device(device) == "cuda"
-    return 1 if on_gpu else max(1, min(jobs, available_cores(), MEMORY_LIMIT // WORKER_BYTES))
+    return 1 if on_gpu else max(1, min(available_cores(), MEMORY_LIMIT // WORKER_BYTES))
 
 
 @contextmanager

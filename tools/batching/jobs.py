@@ -53,7 +53,7 @@ class Job:
     def label(self) -> str:
         """A fingerprint of the settings, the version and the files that are read, then "+" and each extra."""
         files = [path.stat() for path in (self.raw, *parameter_files(self.chain))]
-        facts = [version("mocostream"), self.chain.settings(), [(f.st_size, int(f.st_mtime)) for f in files]]
+        facts = [version("mocostream"), self.chain.settings(), [(f.st_size, f.st_mtime_ns) for f in files]]
         fingerprint = sha256(json.dumps([self.raw.name, facts]).encode()).hexdigest()[:16]
         return LABEL_START + fingerprint + "+motion" * self.motion + "+report" * self.report
 

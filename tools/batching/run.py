@@ -49,19 +49,15 @@ class Batch:
     ) -> None:
         from mocostream.tools.batching import cluster
 
-        if scheduler:
-            connection, threads = cluster.existing_cluster(scheduler), threads or 1
-        else:
-            suited = cluster.local_workers(len(jobs), jobs[0].device)
-            workers = min(workers or suited, len(jobs))
-            connection, threads = (
-                cluster.local_cluster(workers),
-                threads or max(1, available_cores() // workers),
-            )
-        with connection as client:
+        if not scheduler:
+            workers = min(workers or cluster.local_workers(jobs[0].device), len(jobs))
+            threads = threads or available_cores() // workers
+        with (
+            cluster.local_cluster(workers) if workers else cluster.existing_cluster(str(scheduler)) as client
+        ):
             self._save()
             print(f"{len(jobs)} to do; workers ready: {len(client.nthreads())}", flush=True)
-            for outcome in cluster.run_jobs(client, [replace(job, threads=threads) for job in jobs]):
+            for outcome in cluster.run_jobs(client, [replace(job, threads=threads or 1) for job in jobs]):
                 self._outcomes[outcome.raw] = outcome
                 announce(outcome)
                 if monotonic() > self._saved + SUMMARY_SECONDS:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from mocostream.core.errors import Refusal
+from mocostream.tools.benchmarks.tables import print_heading, print_row
 from mocostream.tools.console import ChainOption
 
 
@@ -42,8 +43,7 @@ def command(
         jobs = [
             Job(raw, raw.with_suffix(".out.h5"), loaded, replace="everything", device="cpu") for raw in raws
         ]
-        print("| Workers | Start-up and warm-up, s | Files, s | Workers' CPU, s | Slices/s | Gain |")
-        print("|---" * 6 + "|")
+        print_heading("Workers", "Start-up and warm-up, s", "Files, s", "Workers' CPU, s", "Slices/s", "Gain")
         rates = []
         for count in (1, workers):
             began = perf_counter()
@@ -57,8 +57,8 @@ def command(
                         raise Refusal(outcome.error)
                 seconds, busy = perf_counter() - warm, busy + sum(client.run(process_time).values())
             rates.append(files * slices / seconds)
-            times = " | ".join(f"{time:.1f}" for time in (warm - began, seconds, busy))
-            print(f"| {count} | {times} | {rates[-1]:.2f} | {rates[-1] / rates[0]:.2f} |", flush=True)
+            times = [f"{time:.1f}" for time in (warm - began, seconds, busy)]
+            print_row(count, *times, f"{rates[-1]:.2f}", f"{rates[-1] / rates[0]:.2f}")
 
 
 def hold_to_core(core: int) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from mocostream.core.errors import Refusal
+from mocostream.tools.benchmarks.tables import print_heading, print_row
 from mocostream.tools.console import Device, DeviceOption
 
 USUAL = {"matrix": 192, "coils": 8, "blades": 18, "slices": 1, "repetitions": 1}
@@ -51,12 +52,14 @@ def command(
     loaded = {chain: load_chain(chain) for chain in chains or shipped_chains()}
     changes = [{name: value} for name in factors or OTHERS for value in OTHERS[name][-1 if ends else 0 :]]
     interfaces = interfaces or list(INTERFACES)
-    print(f"The usual scan: {', '.join(f'{name} {value}' for name, value in USUAL.items())}.\n")
-    print(f"| Chain | Scan | Raw, MB | {' | '.join(interfaces)} |\n{'|---' * (3 + len(interfaces))}|")
+    print(
+        f"The usual scan: {', '.join(f'{name} {value}' for name, value in USUAL.items())}. Cells: wall, CPU, memory."
+    )
+    print_heading("Chain", "Scan", "Raw, MB", *interfaces)
     for name, chain in loaded.items():
         for change in [{}, *changes]:
             with TemporaryDirectory() as folder:
                 write_scan(raw := Path(folder, "raw.h5"), chain, seed, **USUAL | change)
                 scan = "".join(f"{factor} {value}" for factor, value in change.items()) or "usual"
-                cells = " | ".join(measure(interface, raw, name, device.value) for interface in interfaces)
-                print(f"| {chain.name} | {scan} | {raw.stat().st_size / 1e6:.0f} | {cells} |", flush=True)
+                cells = [measure(interface, raw, name, device.value) for interface in interfaces]
+                print_row(chain.name, scan, f"{raw.stat().st_size / 1e6:.0f}", *cells)

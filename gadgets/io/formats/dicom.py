@@ -13,7 +13,7 @@ from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.io.formats.dicom_study import decimal, fitted, sequence_time, study_attributes
+from mocostream.gadgets.io.formats.dicom_study import assign, decimal, fitted, sequence_time, study_attributes
 from mocostream.gadgets.io.formats.placement import (
     UNORIENTED,
     is_oriented,
@@ -61,7 +61,7 @@ def write(results: Results, folder: Path, staging: Staging) -> None:
 def instances(header: Header, study: Dataset, images: list[StoredImage], unit: float) -> Iterator[Dataset]:
     """One DICOM series. A stored value times `unit` is the image's value."""
     shared = deepcopy(study)
-    shared.update(series_attributes(study, [stored.image for stored in images], unit))
+    assign(shared, series_attributes(study, [stored.image for stored in images], unit))
     oriented = all(is_oriented(stored.image.view) for stored in images)
     if not oriented:
         for keyword in ("FrameOfReferenceUID", "MagneticFieldStrength"):
@@ -78,7 +78,7 @@ def instances(header: Header, study: Dataset, images: list[StoredImage], unit: f
         for depth, plane in enumerate(planes):
             instance = Dataset()
             instance.update(shared)
-            instance.update(mr_attributes(header, image, depth) if oriented else CAPTURE_ATTRIBUTES)
+            assign(instance, mr_attributes(header, image, depth) if oriented else CAPTURE_ATTRIBUTES)
             instance.file_meta = FileMetaDataset()
             instance.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
             instance.SOPInstanceUID = uid.generate_uid(None)

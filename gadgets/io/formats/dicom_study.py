@@ -1,7 +1,7 @@
 """The patient, study and equipment of an ISMRMRD header, as DICOM attributes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, time
 from math import isfinite
 
@@ -45,6 +45,11 @@ OPTIONAL = {
 NOT_IN_TEXT = re.compile(r"[\\\x00-\x1f\x7f-\x9f]")
 
 
+def assign(dataset: Dataset, attributes: Mapping[str, object]) -> None:
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+
+
 def fitted(text: str, size: int) -> str:
     """At most `size` bytes on one line, without the backslash that would make two values of one."""
     return NOT_IN_TEXT.sub(" ", text).encode()[:size].decode(errors="ignore").strip()
@@ -83,7 +88,7 @@ def study_attributes(header: Header) -> tuple[Dataset, list[str]]:
     """What all images of a scan share, and the names of the header's elements that DICOM cannot hold."""
     study, dropped = Dataset(), []
     study.SpecificCharacterSet = "ISO_IR 192"
-    study.update(dict.fromkeys(REQUIRED, ""))
+    assign(study, dict.fromkeys(REQUIRED, ""))
     for keyword, element in (REQUIRED | OPTIONAL).items():
         if text := header.text(element):
             try:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 
+from mocostream.gadgets.io.hdf5 import new_hdf5
 from mocostream.gadgets.io.image_record import IMAGE_HEAD, ImageRecord, image_record
 from mocostream.gadgets.io.raw_file import GROUP, write_header
 from mocostream.gadgets.io.results import Results, Summary
@@ -26,7 +27,7 @@ def write(results: Results, path: Path, staging: Staging) -> None:
         for series in results.series_present()
         for index, stored in enumerate(results.series(series), 1)
     )
-    with h5py.File(staging.path(path), "w") as file:
+    with new_hdf5(staging.path(path)) as file:
         write_records(file, results.header, records)
         file.attrs[SUMMARY] = json.dumps(asdict(results.summary()))
         if results.job:

@@ -124,6 +124,15 @@ def test_a_cut_file_is_refused_by_name(tmp_path, kind, share):
         read(path)
 
 
+def test_an_unfinished_copy_padded_with_zeros_is_refused_before_any_readout(tmp_path):
+    write_raw(path := tmp_path / "raw.h5", [HEADER, *[random_readouts(300)] * 70])
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) // 3].ljust(len(whole), b"\0"))
+    with open_raw(path) as scan, pytest.raises(Refusal, match="cut short"):
+        list(scan)
+    assert scan.done == 0
+
+
 def test_foreign_files_are_refused_by_name(tmp_path):
     (tmp_path / "text.h5").write_text("hello")
     with h5py.File(tmp_path / "kspace.h5", "w") as file:
