@@ -96,7 +96,7 @@ def parse_meta(xml: bytes) -> dict[str, list[str]]:
 
 def series_description(image: Image) -> str:
     """A few words for the image's series, which claim no correction that was not made."""
-    declined = image.verdict is not None and image.verdict.level == "uncorrected"
+    declined = image.attributes.get("MotionCorrected") == "false"
     name = "NO_MOCO" if declined and image.series == Series.CORRECTED else SERIES_NAMES[image.series]
     return f"{name}_WARNING" if image.warnings else name
 
@@ -124,8 +124,6 @@ def image_meta(image: Image) -> Meta:
     if image.verdict:
         meta["mocostream_verdict"] = image.verdict.level
         meta["mocostream_motion_mm"] = f"{image.verdict.motion_mm:.3f}"
-    if image.motion:
-        meta["mocostream_reference_shot"] = str(image.motion.reference)
     return {name: value for name, value in (meta | dict(image.attributes)).items() if value}
 
 

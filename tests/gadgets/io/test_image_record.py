@@ -36,7 +36,11 @@ def test_a_volume_keeps_its_axes():
 
 @pytest.mark.parametrize(
     ("others", "description"),
-    [({}, "MOCO"), ({"level": "uncorrected"}, "NO_MOCO"), ({"warnings": ("x",)}, "MOCO_WARNING")],
+    [
+        ({}, "MOCO"),
+        ({"attributes": {"MotionCorrected": "false"}}, "NO_MOCO"),
+        ({"warnings": ("x",)}, "MOCO_WARNING"),
+    ],
 )
 def test_the_description_claims_no_more_than_was_done(others, description):
     assert series_description(moved_image(**others)) == description
