@@ -1,2 +1,47 @@
-def refined(a, b, f):
-    return f
+"""A short fit of the network's fields to the very images that it was shown."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mocostream.models.tensors import doubled, local_mean, pull
+
+STEPS = (40, 20)
+"""At half of the resolution, then at all of it."""
+
+STEP_WIDTH, FIELD_WIDTH, SHADING_WIDTH = 2.0, 1.1, 32.0
+"""In pixels, of the Gaussians that smooth each step, smooth the field, and match the images' brightness."""
+
+FAINT_EDGE = 0.09
+"""Edges that rise by less than this a pixel, in images of brightness 1, pull less than in full."""
+
+
+def _gaussian(like: Tensor, width: float) -> Callable[[Tensor], Tensor]:
+    reach = int(4 * width)
+    return local_mean(
+        like, torch.exp(-0.5 * (torch.arange(-reach, reach + 1, device=like.device) / width) ** 2)
+    )
+
+
+def _flow(reference: Tensor, moving: Tensor, fields: Tensor, steps: int, shading_width: float) -> Tensor:
+    smooth_step, smooth_field, shading = (
+        _gaussian(moving, each) for each in (STEP_WIDTH, FIELD_WIDTH, shading_width)
+    )
+    brightness = shading(reference.abs()) + 0.02
+    for _ in range(steps):
+        warped = pull(moving, fields)
+        warped = warped * brightness / (shading(warped.abs()) + 0.02)
+        difference, slopes = reference - warped, torch.cat(torch.gradient(warped, dim=(3, 2)), 1)
+        scale = slopes.square().sum(1, keepdim=True) + difference.square() / 4 + FAINT_EDGE**2
+        step = smooth_step(2 * difference / scale * slopes)
+        fields = smooth_field(step + pull(fields, step))
+    return fields
+
+
+def refined(reference: Tensor, moving: Tensor, fields: Tensor) -> Tensor:
+    """`fields` (frame, 2, y, x) after small steps of smoothed optical flow, each composed with the last."""
+    small = [functional.avg_pool2d(each, 2) for each in (reference, moving, fields / 2)]
+    coarse = _flow(small[0], small[1], small[2], STEPS[0], SHADING_WIDTH / 2)
+    return _flow(reference, moving, doubled(coarse), STEPS[1], SHADING_WIDTH)

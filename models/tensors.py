@@ -3,6 +3,8 @@
 Fields are (image, 2, y, x) in pixels, as in `core.nonrigid.fields`, against which these are tested.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,7 +15,7 @@ SQUARINGS = 5
 
 
 def torch_device(choice: str) -> str:
-    """ "cpu" or "cuda", for those two or "auto"."""
+    """Settle "auto", "cpu" or "cuda" by what PyTorch can use."""
     if choice == "cuda" and not torch.cuda.is_available():
         raise Refusal("--device cuda: PyTorch finds no GPU")
     return "cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu"
@@ -52,14 +54,14 @@ def through(images: Tensor, coverage: Tensor | None) -> Tensor:
     return torch.fft.ifft2(torch.fft.fft2(images) * torch.fft.ifftshift(coverage, (-2, -1))).real
 
 
-def filtered(images: Tensor, kernel: Tensor) -> Tensor:
-    """The weighted mean around each pixel of `images` (..., y, x), with a 1D `kernel` along both axes."""
+def local_mean(like: Tensor, kernel: Tensor) -> Callable[[Tensor], Tensor]:
+    """What takes the mean around each pixel of images like `like`, weighted by `kernel` along y and x."""
 
     def matrix(side: int) -> Tensor:
-        index = torch.arange(side, device=images.device)
-        band = functional.pad(kernel, (1, 1))[
-            (index[:, None] - index + len(kernel) // 2 + 1).clip(0, len(kernel) + 1)
-        ]
+        index = torch.arange(side, device=like.device)
+        taps = (index[:, None] - index + len(kernel) // 2 + 1).clip(0, len(kernel) + 1)
+        band = functional.pad(kernel, (1, 1))[taps]
         return band / band.sum(1, keepdim=True)
 
-    return matrix(images.shape[-2]) @ images @ matrix(images.shape[-1]).T
+    rows, columns = map(matrix, like.shape[-2:])
+    return lambda images: rows @ images @ columns.T

@@ -8,32 +8,32 @@ from torch import Tensor
 
 from mocostream.core import metrics
 from mocostream.core.nonrigid.fields import warp
-from mocostream.core.nonrigid.lap_kspace import Pairs
 from mocostream.core.simulation.protocol import GOLDEN_ANGLE
 from mocostream.core.simulation.textures import smooth_noise
-from mocostream.models.csa import Frames, balanced, improved, network_of, register_sequence, weights_of
+from mocostream.models.csa import Frames, balanced, improved, network_of, weights_of
 from mocostream.models.storage import Weights
-from mocostream.models.tensors import doubled, exponential, filtered, pull, through
+from mocostream.models.tensors import doubled, exponential, local_mean, pull, through
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series
 from mocostream.models.training.generated import organs, smooth_flow
-from mocostream.models.training.validation import score_pairs
+from mocostream.models.training.sampling import blade_coverages
+from mocostream.models.training.validation import by_network, score_pairs
 
 CROP = 96
 """Pixels along each side of the images in a batch."""
 
-SQUARED_ERROR_WEIGHT = 10.0
-SMOOTHNESS_WEIGHT = 0.5
-TEMPORAL_WEIGHT = 0.003
+SQUARED_ERROR_WEIGHT = 50.0
+SMOOTHNESS_WEIGHT = 1.0
+TEMPORAL_WEIGHT = 0.005
 """All three stand beside a weight of 1 for 1 - SSIM."""
 
-SEQUENCE_SHARE = 0.3
+SEQUENCE_SHARE = 0.4
 
 
 def registration_loss(reference: Tensor, moving: Tensor, fields: Tensor, length: int) -> Tensor:
     """Dissimilarity after warping, plus the fields' differences in space and along each sequence."""
     warped, box = pull(moving, fields), reference.new_ones(metrics.WINDOW)
-    similarity = metrics.similarity_map(warped, reference, lambda images: filtered(images, box), peak=2.0)
+    similarity = metrics.similarity_map(warped, reference, local_mean(reference, box), peak=2.0)
     loss = 1 - similarity.mean() + SQUARED_ERROR_WEIGHT * metrics.squared_error(warped, reference)
     loss = loss + SMOOTHNESS_WEIGHT * sum(fields.diff(dim=axis).square().mean() for axis in (2, 3))
     if length > 1:
@@ -64,14 +64,6 @@ def _sequence(series: Sequence[Series], length: int, rng: np.random.Generator) -
     return images * np.exp(0.15 * smooth_noise(rng, 1, shape, 0.7))
 
 
-def _blades(count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, 1, CROP, CROP) coverages of blades a golden angle apart, up to half as wide as long."""
-    y, x = np.indices((CROP, CROP)) - CROP // 2
-    angles = (rng.uniform(0, np.pi) + GOLDEN_ANGLE * np.arange(count))[:, None, None, None]
-    across = abs(y * np.cos(angles) - x * np.sin(angles))
-    return (rng.uniform(0.05, 0.25) * CROP - across).clip(0, 1).astype(np.float32)
-
-
 class CsaTask:
     def __init__(
         self, start: Weights, training: Sequence[Series], validation: Sequence[Series], device: str
@@ -81,13 +73,15 @@ class CsaTask:
 
     def loss(self, rng: np.random.Generator, batch: int) -> Tensor:
         """The network sees blades, if it is a sequence's turn, but is judged on the complete images."""
-        length = batch // rng.choice([1, 2]) if rng.random() < SEQUENCE_SHARE else 1
+        length = batch // int(rng.choice([1, 2])) if rng.random() < SEQUENCE_SHARE else 1
         images = np.stack([_sequence(self._training, length, rng) for _ in range(batch // length)])
         stack = torch.as_tensor(images, device=self._device)[:, :, None]
         reference, moving = balanced(stack[:, 0].repeat_interleave(length, 0), stack[:, 1:].flatten(0, 1))
         ours = theirs = None
         if length > 1 and rng.random() < 0.85:
-            blades = torch.as_tensor(_blades(len(moving) + 1, rng), device=self._device)
+            angles = rng.uniform(0, np.pi) + GOLDEN_ANGLE * np.arange(len(moving) + 1)
+            coverages = blade_coverages((CROP, CROP), angles, rng.uniform(0.1, 0.45))
+            blades = torch.as_tensor(coverages, device=self._device)[:, None]
             ours, theirs = blades[1:], blades[:1] if rng.random() < 0.3 else None
         noise = torch.as_tensor(rng.standard_normal((2, *moving.shape), np.float32), device=self._device)
         noise *= rng.uniform(0, 0.02)
@@ -105,14 +99,10 @@ class CsaTask:
         return weights_of(self.network)
 
     def validate(self) -> dict[str, float]:
-        weights, figures = self.weights(), {}
-        for name, refine in (("network alone", False), ("refined", True)):
-
-            def register(reference: np.ndarray, moving: np.ndarray, refine: bool = refine) -> np.ndarray:
-                return register_sequence(Pairs(reference[None], moving[None]), weights, refine)[0]
-
-            figures |= {
-                f"{measure}, {name}": value
-                for measure, value in score_pairs(self._validation, register).items()
-            }
-        return figures
+        alone, refined = (by_network(self.weights(), refine) for refine in (False, True))
+        scores = {
+            "network alone": score_pairs(self._validation, alone),
+            "refined": score_pairs(self._validation, refined),
+            "from blades": score_pairs(self._validation, alone, blades=True),
+        }
+        return {f"{measure}, {name}": value for name in scores for measure, value in scores[name].items()}

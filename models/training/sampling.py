@@ -58,6 +58,13 @@ def _mask(pattern: Pattern, acceleration: float, matrix: int, rng: np.random.Gen
     return mask.T if rng.random() < 0.5 else mask
 
 
+def blade_coverages(shape: tuple[int, ...], angles: np.ndarray, width: float) -> np.ndarray:
+    """(blade, y, x) strips through the centre of k-space; `width` is a share of their length."""
+    y, x = np.ix_(*((np.arange(side) - side // 2) / side for side in shape))
+    across = abs(y * np.cos(angles)[:, None, None] - x * np.sin(angles)[:, None, None])
+    return (max(shape) * (width / 2 - across) + 0.5).clip(0, 1).astype(np.float32)
+
+
 def _lines(angles: np.ndarray, across: np.ndarray, side: int) -> np.ndarray:
     """(line, sample, 2) k in cycles a view."""
     k = (np.arange(side) - side // 2 + 1j * across[:, None]) * np.exp(1j * angles)[:, None]

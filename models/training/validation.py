@@ -6,12 +6,23 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mocostream.core import metrics
+from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.nonrigid.fields import warp
+from mocostream.core.nonrigid.lap_kspace import Pairs
+from mocostream.core.simulation.protocol import GOLDEN_ANGLE
+from mocostream.models.csa import register_sequence
+from mocostream.models.storage import Weights
 from mocostream.models.training.augment import normalised
 from mocostream.models.training.data import Series
 from mocostream.models.training.generated import organs, smooth_flow
+from mocostream.models.training.sampling import blade_coverages
 
 GENERATED_PAIRS = 4
+BLADE_WIDTH = np.pi / 20
+"""As a share of the length: ten such blades cover k-space."""
+
+Registration = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+"""From a reference and a moving image (2, y, x), and their coverages or None, to a field."""
 
 
 def _pairs(series: Sequence[Series]) -> list[Series]:
@@ -27,13 +38,25 @@ def _pairs(series: Sequence[Series]) -> list[Series]:
     return [each for each in pairs if each.labels is not None] or pairs
 
 
-def score_pairs(
-    series: Sequence[Series], register: Callable[[np.ndarray, np.ndarray], np.ndarray]
-) -> dict[str, float]:
-    """Mean measures by name. `register` turns a reference and a moving image into a field."""
+def _as_blades(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pair as two blades a golden angle apart show it, and their coverages."""
+    coverages = blade_coverages(frames.shape[1:], GOLDEN_ANGLE * np.arange(2), BLADE_WIDTH)
+    return to_image(to_kspace(frames) * coverages).real, coverages
+
+
+def by_network(weights: Weights, refine: bool) -> Registration:
+    def register(images: np.ndarray, coverages: np.ndarray | None) -> np.ndarray:
+        seen = () if coverages is None else (coverages[:1], coverages[1:])
+        return register_sequence(Pairs(images[:1], images[1:], *seen), weights, refine)[0]
+
+    return register
+
+
+def score_pairs(series: Sequence[Series], register: Registration, blades: bool = False) -> dict[str, float]:
+    """Mean measures by name. They are of the complete images, even if `register` sees only `blades`."""
     scores = defaultdict(list)
     for pair in _pairs(series):
-        field = register(*pair.frames)
+        field = register(*_as_blades(pair.frames)) if blades else register(pair.frames, None)
         reference, moving = normalised(pair.frames)
         warped = warp(moving, field)
         if pair.labels is not None:
