@@ -10,4 +10,4 @@ gadgets:
   - estimate_maps
   - lapnet
   - refine_fields
-  - recover_fields: {iterations: 20, penalty: 0.03}
+  - recover_fields: {prior: total_variation, iterations: 12, cg_steps: 3, penalty: 0.01}

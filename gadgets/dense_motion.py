@@ -8,7 +8,7 @@ from mocostream.core.arrays import Array, namespace
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.fields import linear_resize
-from mocostream.core.rigid.poses import turn
+from mocostream.core.rigid.poses import relative_to, turn
 from mocostream.gadgets.messages import Motion, Shot
 
 
@@ -48,4 +48,6 @@ def fields_of(motion: Motion, first: int, grid: Grid, like: Array) -> Array:
     if motion.fields is not None:
         return linear_resize(motion.fields[first:], grid.shape)
     none = namespace(like).zeros((len(grid.shape), *grid.shape), np.float32)
-    return namespace(like).stack([then_moved(none, pose, grid) for pose in motion.poses[first:]])
+    return namespace(like).stack(
+        [then_moved(none, pose, grid) for pose in relative_to(motion.poses, 0)[first:]]
+    )

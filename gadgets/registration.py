@@ -20,7 +20,7 @@ from mocostream.core.recovery.priors import shrink_total_variation
 from mocostream.core.recovery.problem import Problem
 from mocostream.core.recovery.sampling import sampling
 from mocostream.core.recovery.solver import admm
-from mocostream.core.rigid.poses import undo_poses
+from mocostream.core.rigid.poses import relative_to, undo_poses
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.dense_motion import at_rest, checked, then_moved
 from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
@@ -98,7 +98,8 @@ class _Found:
         """With the fields of all `shots`; only the new ones are registered."""
         xp, known = namespace(shots[0].data), len(self._images)
         level = coarser(shots[0].view.grid, self._gadget.matrix)
-        for shot, pose in zip(shots[known:], motion.poses[known:], strict=True):
+        poses = relative_to(motion.poses, 0)
+        for shot, pose in zip(shots[known:], poses[known:], strict=True):
             image, coverage = zero_filled(shot, pose, level)
             self._images.append(image)
             self._coverages.append(coverage)
@@ -106,11 +107,10 @@ class _Found:
         if self._fields is None or len(self._fields) < len(shots):
             room = xp.zeros((2 * len(shots) - known, len(level.shape), *level.shape), np.float32)
             self._fields = room if self._fields is None else xp.concatenate([self._fields[:known], room])
-            self._fields[0] = then_moved(self._fields[0] * 0, self._poses[0], level)
         if len(shots) > (first := max(known, 1)):
             fields = self._registered(self._images[0], self._coverages[0], first, level)
             self._fields[first : len(shots)] = fields
-        return replace(motion, fields=self._fields[: len(shots)], settled=False)
+        return replace(motion, poses=poses, reference=0, fields=self._fields[: len(shots)], settled=False)
 
     def repeated(self, shots: Sequence[Shot], motion: Motion) -> Motion:
         """After registering every shot to the image that the fields so far give."""

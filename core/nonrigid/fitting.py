@@ -4,7 +4,6 @@ The template lies in the mean geometry of the shots, and each field leads from i
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import ceil, prod
 
 import numpy as np
@@ -14,81 +13,12 @@ from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.encodings import Samples, coarser, turned_mesh
 from mocostream.core.nonrigid.fields import compose, in_mm, in_pixels, invert, remove_folds
+from mocostream.core.nonrigid.ladders import Stage, ladder_for
 from mocostream.core.nonrigid.lattice import Modes, Waves, at_pixels, node_counts, node_places, with_nodes
-from mocostream.core.nonrigid.objective import Level, Objective, Priors, variation
+from mocostream.core.nonrigid.level import Level
+from mocostream.core.nonrigid.objective import Objective, Priors, variation
 from mocostream.core.nonrigid.problem import INVERSION_ROUNDS, field_at, inverted_mm
-
-
-@dataclass(frozen=True)
-class Stage:
-    size: int
-    """Pixels along the longest side."""
-    nodes: int
-    """Along that side."""
-    evaluations: int
-    smoothness: float
-    """Of the fields, see `Waves`."""
-    variation: float
-    """The weight of the template's total variation."""
-
-
-@dataclass(frozen=True)
-class Ladder:
-    stages: tuple[Stage, ...]
-    corner: float
-    """See `Level`."""
-    distrust: float
-    """Misfit beyond the noise is not independent between samples, so it counts this many times."""
-    least_error: float
-    """Relative to the tissue: where shots barely overlap, the template hides most of their misfit."""
-    caution: float
-    """Tissue fills only part of the view, so the misfit is this much more curved there than on average."""
-    field_size: int
-    """Pixels along the longest side of the resulting fields."""
-
-
-BLADES = Ladder(
-    (
-        Stage(32, 6, 12, 2, 10),
-        Stage(32, 6, 12, 2, 10),
-        Stage(64, 12, 15, 2, 20),
-        Stage(64, 20, 15, 2, 20),
-        Stage(128, 33, 15, 2, 40),
-        Stage(128, 33, 15, 2, 40),
-    ),
-    corner=6,
-    distrust=1,
-    least_error=0.01,
-    caution=1,
-    field_size=96,
-)
-STATES = Ladder(
-    (
-        Stage(32, 12, 20, 3.5, 5),
-        Stage(32, 12, 20, 3.5, 5),
-        Stage(64, 20, 25, 3.5, 10),
-        Stage(64, 20, 25, 3.5, 10),
-        Stage(64, 20, 25, 3.5, 10),
-    ),
-    corner=8,
-    distrust=1,
-    least_error=0.01,
-    caution=1,
-    field_size=96,
-)
-VOLUMES = Ladder(
-    (
-        Stage(24, 10, 20, 3.5, 200),
-        Stage(48, 12, 40, 3.5, 110),
-        Stage(48, 12, 50, 3.5, 30),
-        Stage(64, 12, 50, 3.5, 40),
-    ),
-    corner=2,
-    distrust=1,
-    least_error=0.15,
-    caution=6,
-    field_size=48,
-)
+from mocostream.core.nonrigid.residuals import LEAST_ERROR, Residuals
 
 FIRST_DEVIATION = 0.01
 """Of the field of view: the motion that is expected before any is known."""
@@ -96,18 +26,10 @@ MODEL_ERROR = 0.05
 """Relative to the tissue. With the noise, it scales the template's prior."""
 EVIDENCE_SHARE = 0.3
 """Of the misfit's curvature, what remains once the template has given way."""
-LOCAL_TOLERANCE = 20
-"""A place in a blade counts half where its squared misfit is this many times the mean."""
-STRAY_MISFIT = 3
-"""A shot counts fully until its squared misfit is this many times the median."""
 COMPLEX_SHARE = 0.03
 """Blades get a real template unless this share of their image's energy is imaginary."""
 IMAGINARY_WEIGHT = 30
 """At most this many times the real part's total variation."""
-
-
-def ladder_for(shot: Samples) -> Ladder:
-    return BLADES if shot.maps is None else STATES if shot.k.shape[-1] == 2 else VOLUMES
 
 
 class FieldFit:
@@ -217,7 +139,7 @@ class FieldFit:
             real = shots[0].maps is None and float(energy(image.imag) / energy(image)) < COMPLEX_SHARE
             self._brightness, self.template = peak * brightness, (image.real if real else image) / brightness
         level = Level(shots, self._grid, grid, self._brightness, self.ladder.corner)
-        self._level_lines(level)
+        level.divide_lines(self.gains)
         return level
 
     def _template_on(self, grid: Grid) -> Array:
@@ -226,10 +148,12 @@ class FieldFit:
 
     def _objective(self, level: Level, stage: Stage, lattices: Array, learn: bool) -> Objective:
         pixels, deviation = prod(self._grid.shape), FIRST_DEVIATION * max(self._grid.fov_mm)
-        if not self._error:
-            self._review(level, lattices, EVIDENCE_SHARE)
-        error = max(self._error, self.ladder.least_error**2 * pixels) * self._stiffness
-        waves = Waves(self._grid, lattices.shape[2:], stage.smoothness, lattices)
+        if self.ladder.known_error:
+            error = level.noise + self.ladder.known_error**2 * pixels
+        else:
+            error = self._error or EVIDENCE_SHARE * Residuals(level, self.template, lattices).variance
+        error = max(error, level.noise, LEAST_ERROR**2 * pixels) * self._stiffness
+        waves = Waves(self._grid, lattices.shape[2:], self.ladder.smoothness, lattices)
         curvature = level.shift_curvature() * self.ladder.caution
         if learn:
             modes = Modes.learned(lattices, waves, EVIDENCE_SHARE * curvature / error)
@@ -246,47 +170,16 @@ class FieldFit:
             weights = (weight, weight * min(max(sizes[0] / (sizes[1] + 1e-9), 1), IMAGINARY_WEIGHT))
         return Objective(level, Priors(weights, waves, modes, error, curvature), phase)
 
-    def _review(self, level: Level, lattices: Array | None = None, share: float = 1) -> None:
-        """Learn from the residuals how far to trust the samples, each shot, and each place in a blade."""
-        xp = self._xp
-        predicted = level.predicted(self.template, self._lattices if lattices is None else lattices)
-        residuals = [
-            (ours - data) * xp.sqrt(weights)
-            for ours, data, weights in zip(predicted, level.data, level.weights, strict=True)
-        ]
-        squares = to_host(xp.stack([energy(each) / len(each) for each in residuals])).astype(float)
-        counts = to_host(xp.stack([weights.sum() for weights in level.weights])).clip(1e-9)
-        excess = max(share * squares.sum() / counts.sum() - level.noise, 0)
-        self._error = level.noise + self.ladder.distrust * excess
-        if self.ladder is not BLADES or lattices is not None:
-            return
-        least = self.ladder.least_error**2 * prod(self._grid.shape)
-        misfits = squares / counts + least
-        self.weights = (STRAY_MISFIT * np.median(misfits) / misfits).clip(max=1) ** 2
-        fft, ndimage = scipy_module("fft", self.template), scipy_module("ndimage", self.template)
-        for index, residual in enumerate(residuals):
-            widths = (0.7, residual.shape[-1] / 40)
-            local = ndimage.gaussian_filter(energy(fft.ifft2(residual), 0), widths, mode="wrap")
-            usual = float(misfits.mean() * counts[index]) / local.size**2
-            level.local[index] = float(self.weights[index]) / (1 + local / (LOCAL_TOLERANCE * usual))
-        self._fit_gains(level, predicted)
-
-    def _fit_gains(self, level: Level, predicted: list[Array]) -> None:
-        lines = {len(shot.measured) for shot in self._shots}
-        if len(lines) > 1 or len(self) < 4 or level.weights[0].shape[0] not in lines:
-            return
-        parts = list(zip(predicted, level.encodings, level.weights, strict=True))
-        cross = sum((weights * (ours.conj() * each.data).real[0]).sum(1) for ours, each, weights in parts)
-        power = sum((weights * energy(ours, 0)).sum(1) for ours, _, weights in parts)
-        cross, power = to_host(cross).astype(float) / self._brightness, to_host(power).astype(float)
-        pull = 0.01 * np.median(power) + 1e-30
-        self.gains = ((cross / max(cross.sum() / power.sum(), 1e-9) + pull) / (power + pull)).clip(0.3, 3)
-        self._level_lines(level)
-
-    def _level_lines(self, level: Level) -> None:
-        if self.gains is not None and all(len(each.trust) == len(self.gains) for each in level.encodings):
-            factors = self._xp.asarray(1 / (self._brightness * self.gains[:, None]), np.float32)
-            level.data = [each.data * factors for each in level.encodings]
+    def _review(self, level: Level) -> None:
+        """Learn from the residuals how far to trust the samples, each blade, and each place in one."""
+        residuals = Residuals(level, self.template, self._lattices)
+        self._error = residuals.variance
+        if self._shots[0].maps is None:
+            self.weights = residuals.shot_weights()
+            level.local = residuals.local_weights(self.weights)
+            if len(self) >= 4 and {len(shot.measured) for shot in self._shots} == {len(level.weights[0])}:
+                self.gains = residuals.line_gains()
+                level.divide_lines(self.gains)
 
 
 def _smooth_phase(image: Array) -> Array:

@@ -18,14 +18,16 @@ from mocostream.core.recovery.priors import shrink_total_variation
 
 MOST_GROUPS = 18
 """The work of mixing grows with the square of this, so further shots share images."""
-LIKENESS_SIZE = 96
+LIKENESS_SIZE = 48
 """Images are compared at this many pixels along the longest side, and averaged over `LIKENESS_WIDTH`."""
 LIKENESS_WIDTH = 1.7
-TOLERANCE = 0.05
+TOLERANCE = 0.035
 """Relative to the tissue: a difference this large quarters an image's say."""
-SHRINKAGE = 0.01
+SHRINKAGE = 0.007
 """Relative to the tissue."""
-MOMENTUM = 0.5
+FULL_DOUBT, LEAST_DOUBT = 0.08, 0.1
+"""Shrinkage acts in full where images differ by the first, and with at least the second share elsewhere."""
+MOMENTUM = 0.75
 ROUNDS_PER_COMPARISON = 4
 TV_STEPS = 4
 
@@ -60,14 +62,26 @@ def _grouped(appearances: Array, reference: int) -> list[list[int]]:
     return [np.flatnonzero(nearest == group).tolist() for group in np.unique(nearest)]
 
 
-def _shares(images: Array, problem: MovingProblem) -> Array:
-    """(image, other, *shape): how much of each other image goes into an image, pixel by pixel."""
+def _compared(images: Array, problem: MovingProblem) -> tuple[Array, Array]:
+    """How much of each other image goes into an image (image, other, *shape), and how unsure each is."""
     xp, shape = namespace(images), coarser(problem.level, LIKENESS_SIZE).shape
     coarse, widths = resample(images, shape), (0,) + (LIKENESS_WIDTH,) * len(shape)
     smoothed = scipy_module("ndimage", images).gaussian_filter
     differences = xp.stack([smoothed(abs(coarse - each) ** 2, widths, truncate=2.5) for each in coarse])
     likeness = (1 + differences * TOLERANCE**-2) ** -2
-    return linear_resize(likeness / likeness.sum(1, keepdims=True), images.shape[1:])
+    doubt = (differences.mean(1) ** 0.5 / FULL_DOUBT).clip(LEAST_DOUBT, 1)
+    shares = likeness / likeness.sum(1, keepdims=True)
+    return linear_resize(shares, images.shape[1:]), linear_resize(doubt, images.shape[1:])
+
+
+def disagreement(problem: MovingProblem, common: Array, real: bool) -> float:
+    """How far the shots depart from their `common` image where they do so most, relative to the tissue."""
+    brightness = ratio(energy(common), abs(common).sum())
+    image = ratio(common, brightness)
+    targets = [ratio(each.data, brightness) for each in problem.encodings]
+    steps = (_Group(problem, [index], targets).step(image) for index in problem.everyone)
+    squares = sum(abs(step.real if real else step) ** 2 for step in steps) / len(targets)
+    return float(scipy_module("ndimage", common).gaussian_filter(squares, 1).max()) ** 0.5
 
 
 def own_images(problem: MovingProblem, common: Array, reference: int, rounds: int, real: bool) -> list[Array]:
@@ -94,9 +108,10 @@ def own_images(problem: MovingProblem, common: Array, reference: int, rounds: in
     images, previous = xp.stack([start + group.step(start) for group in groups]), start
     for count in range(rounds):
         if count % ROUNDS_PER_COMPARISON == 0:
-            shares = _shares(images, problem)
+            shares, doubt = _compared(images, problem)
         mixed = xp.einsum("ab...,b...->a...", shares, images)
-        mixed = xp.stack([shrink_total_variation(each, SHRINKAGE, count, TV_STEPS) for each in mixed])
+        smooth = xp.stack([shrink_total_variation(each, SHRINKAGE, count, TV_STEPS) for each in mixed])
+        mixed += doubt * (smooth - mixed)
         ahead, previous = mixed + MOMENTUM * (mixed - previous), mixed
         images = xp.stack([image + group.step(image) for image, group in zip(ahead, groups, strict=True)])
     results = [image * brightness + kept for image in images]

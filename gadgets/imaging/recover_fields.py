@@ -10,7 +10,7 @@ from pydantic import Field
 from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares
 from mocostream.core.nonrigid.encodings import coarser, typical_gain
 from mocostream.core.nonrigid.fields import in_mm, in_pixels, linear_resize, remove_folds, warp
-from mocostream.core.nonrigid.mixing import own_images
+from mocostream.core.nonrigid.mixing import disagreement, own_images
 from mocostream.core.nonrigid.problem import MovingProblem, inverted_mm
 from mocostream.core.recovery.misfit import RADIUS, misfit
 from mocostream.core.recovery.solver import conjugate_gradients
@@ -35,10 +35,14 @@ class RecoverFields(Recover):
     needs = ("shots", "fields")
     precedes = ("images",)
 
-    mixing_rounds: Annotated[int, Field(ge=0, le=50)] = 8
+    iterations: Annotated[int, Field(ge=0, le=200)] = 6
+    """ADMM iterations; 0 gives plain density-weighted gridding."""
+    cg_steps: Annotated[int, Field(ge=1, le=30)] = 1
+    """Conjugate-gradient steps in each iteration."""
+    mixing_rounds: Annotated[int, Field(ge=0, le=50)] = 12
     """Rounds in which each shot keeps an image of its own and borrows from those like it; 0 turns that off."""
-    mixing_misfit: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """Those rounds run only if the fields leave more than this share of the signal unexplained."""
+    mixing_threshold: Annotated[float, Field(ge=0, le=10)] = 0.06
+    """Those rounds run only if the shots disagree somewhere by this share of the tissue's brightness."""
     every_state: bool = False
     """Also send the image as it lay in each shot, as series 3, with the shot's number as its phase."""
 
@@ -63,15 +67,15 @@ class RecoverFields(Recover):
 
         def corrected(motion: Motion) -> tuple[Array, float, float]:
             backward, even = inverted_mm(coarse, grid), levelled(shots, motion)
-            before, after = (_least_misfit(even, each, motion) for each in (0 * backward, backward))
-            images = self._solve(even, backward, motion, after > self.mixing_misfit)
+            still, moving = (_Centre(even, each, motion) for each in (0 * backward, backward))
+            images = self._solve(even, backward, motion, moving)
             finish = partial(self._shaded, shots[0], Stack.of(shots))
             if self.every_state:
                 fields = in_pixels(linear_resize(backward, grid.shape), grid)
                 states.extend(
                     finish(warp(*each, cubic=fields.ndim == 4)) for each in zip(images, fields, strict=True)
                 )
-            return finish(images[motion.reference]), before, after
+            return finish(images[motion.reference]), still.misfit(), moving.misfit()
 
         for message in deliver(shots, motion, corrected, partial(self.uncorrected, shots, motion)):
             if isinstance(message, Image) and message.verdict and message.verdict.level == "uncorrected":
@@ -81,13 +85,14 @@ class RecoverFields(Recover):
             key, pixels = shot.key._replace(phase=shot.index), output_pixels(state, shot.view)
             yield Image(key=key, view=shot.view, series=Series.STATES, pixels=pixels)
 
-    def _solve(self, shots: list[Shot], backward: Array, motion: Motion, disagree: bool) -> list[Array]:
+    def _solve(self, shots: list[Shot], backward: Array, motion: Motion, centre: "_Centre") -> list[Array]:
         """One image a shot, all in the reference's geometry."""
         grid, blades = shots[0].view.grid, shots[0].maps is None
         problem = MovingProblem(shots, grid, grid, backward, motion.weights)
         noise = problem.noise_gain * _noise(shots)
         image = self.run_admm(problem.normal, problem.rhs(), noise, blades, self.iterations).image
-        if disagree and self.mixing_rounds and len(shots) > 1 and image.size <= MIXED_PIXELS:
+        may_mix = self.mixing_rounds and len(shots) > 1 and image.size <= MIXED_PIXELS
+        if may_mix and disagreement(centre.problem, centre.image, blades) > self.mixing_threshold:
             return own_images(problem, image, motion.reference, self.mixing_rounds, blades)
         return [image] * len(shots)
 
@@ -101,17 +106,28 @@ def _noise(shots: list[Shot]) -> float:
     return (sum(shot.noise**2 for shot in shots) / len(shots)) ** 0.5
 
 
-def _least_misfit(shots: list[Shot], backward: Array, motion: Motion) -> float:
-    """The misfit of the one image that, through these fields, explains the centre of k-space best."""
-    xp, grid = namespace(backward), shots[0].view.grid
-    problem = MovingProblem(shots, grid, coarser(grid, 3 * RADIUS), backward, motion.weights)
-    rhs = problem.rhs()
-    scale = abs(rhs).max()
-    image = conjugate_gradients(problem.normal, 0 * rhs, ratio(rhs, scale), 8)[0]
-    predicted = [each.reshape(len(each), -1) for each in problem.forward(image, problem.everyone)]
-    k = xp.concatenate([each.k.reshape(-1, len(grid.shape)) for each in problem.encodings])
-    data = xp.concatenate([each.data.reshape(len(each.data), -1) for each in problem.encodings], 1)
-    trust = xp.concatenate([each.ravel() for each in problem.trusts])
-    # Motion states barely overlap, so their image absorbs the noise and none is left to subtract.
-    noise = float(ratio(_noise(shots), scale)) if shots[0].maps is None else 0
-    return misfit(grid, k, ratio(data, scale), xp.concatenate(predicted, 1), trust, noise)
+class _Centre:
+    """The one coarse image that, through given fields, explains the centre of k-space best."""
+
+    def __init__(self, shots: list[Shot], backward: Array, motion: Motion) -> None:
+        self._grid = grid = shots[0].view.grid
+        self.problem = MovingProblem(shots, grid, coarser(grid, 3 * RADIUS), backward, motion.weights)
+        rhs = self.problem.rhs()
+        self._scale = abs(rhs).max()
+        unit = conjugate_gradients(self.problem.normal, 0 * rhs, ratio(rhs, self._scale), 8)[0]
+        self.image = unit * self._scale
+        self._noise = _noise(shots)
+
+    def misfit(self) -> float:
+        xp, problem = namespace(self.image), self.problem
+        measured, predicted = (
+            [each.data for each in problem.encodings],
+            problem.forward(self.image, problem.everyone),
+        )
+        measured, predicted = (
+            ratio(xp.concatenate([each.reshape(len(each), -1) for each in samples], 1), self._scale)
+            for samples in (measured, predicted)
+        )
+        k = xp.concatenate([each.k.reshape(-1, self.image.ndim) for each in problem.encodings])
+        trust = xp.concatenate([each.ravel() for each in problem.trusts])
+        return misfit(self._grid, k, measured, predicted, trust, float(ratio(self._noise, self._scale)))

@@ -1,0 +1,64 @@
+"""The stages in which fields are fitted to each kind of scan, from coarse and stiff to fine."""
+
+from dataclasses import dataclass
+
+from mocostream.core.nonrigid.encodings import Samples
+
+
+@dataclass(frozen=True)
+class Stage:
+    size: int
+    """Pixels along the longest side."""
+    nodes: int
+    """Of the fields' lattice, along that side."""
+    evaluations: int
+    variation: float
+    """The weight of the template's total variation."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ladder:
+    stages: tuple[Stage, ...]
+    smoothness: float
+    """Of the fields, see `lattice.Waves`."""
+    corner: float
+    """In steps of k-space, see `level.Level`."""
+    known_error: float | None = None
+    """Of the model, relative to the tissue, where the template would hide it. By default it is measured."""
+    caution: float = 1
+    """Tissue fills only part of the view, so the misfit is this much more curved there than on average."""
+    field_size: int = 96
+    """Pixels along the longest side of the resulting fields."""
+
+
+BLADES = Ladder(
+    stages=(
+        Stage(32, 6, 12, 10),
+        Stage(32, 6, 12, 10),
+        Stage(64, 12, 15, 20),
+        Stage(64, 20, 15, 20),
+        Stage(128, 33, 15, 40),
+        Stage(128, 33, 15, 40),
+    ),
+    smoothness=2,
+    corner=6,
+)
+STATES = Ladder(
+    stages=(Stage(32, 12, 20, 5),) * 2 + (Stage(64, 20, 25, 10),) * 3,
+    smoothness=3.5,
+    corner=8,
+)
+# With so few samples, the total variation is what ties the states together. It starts strong, where the
+# cost falls quickly, and ends weak, where it biases the fields least.
+VOLUMES = Ladder(
+    stages=(Stage(48, 12, 25, 50), Stage(48, 12, 40, 20), Stage(48, 12, 60, 10), Stage(64, 12, 60, 12)),
+    smoothness=4,
+    corner=2,
+    known_error=0.13,
+    caution=6,
+    field_size=48,
+)
+
+
+def ladder_for(shot: Samples) -> Ladder:
+    return BLADES if shot.maps is None else STATES if shot.k.shape[-1] == 2 else VOLUMES
