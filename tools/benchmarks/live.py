@@ -1,14 +1,13 @@
 """`mocostream benchmark live`: latency and endurance of the server, measured from its socket."""
 
+from dataclasses import replace
+from shutil import which
 from typing import Annotated
 
 import typer
 
+from mocostream.tools.benchmarks.tables import print_heading, print_row
 from mocostream.tools.console import ChainOption, Device, DeviceOption
-
-
-def heading(*titles: str) -> str:
-    return f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|"
 
 
 def command(
@@ -26,32 +25,37 @@ def command(
     from mocostream.chains.api import reconstruct
     from mocostream.chains.loading import load_chain
     from mocostream.core.metrics import nrmse
-    from mocostream.core.simulation.protocol import Protocol
     from mocostream.core.simulation.scan import simulate
     from mocostream.gadgets.io.simulated import simulated_messages
     from mocostream.tools.benchmarks.live_probes import endure, running_server, timed_scan
+    from mocostream.tools.benchmarks.protocols import RESTLESS_HEAD
+    from mocostream.tools.benchmarks.recovery_peers import KnownMotion, run_bart
 
+    protocol = replace(RESTLESS_HEAD, matrix=matrix, seed=seed)
+    if load_chain(chain).gives("fields"):
+        protocol = replace(protocol, motion="breathing")
     with running_server("--chain", chain, "--device", device) as (process, address):
         if repeats:
-            print(heading("Coils", "Wait, s", "Pose, ms: median", "95%", "most", "NRMSE to replay"))
+            print_heading("Coils", "Wait, s", "BART, s", "Pose, ms: median", "95%", "most", "NRMSE to replay")
         for coils in (1, 8) if repeats else ():
-            breathing = load_chain(chain).gives("fields")
-            protocol = Protocol(
-                matrix=matrix, coils=coils, seed=seed, motion="breathing" if breathing else "jerky"
-            )
-            messages = list(simulated_messages(simulate(protocol)))
+            scan = simulate(replace(protocol, coils=coils))
+            messages = list(simulated_messages(scan))
             runs = [timed_scan(address, messages, pause) for _ in range(repeats)]
-            wait = np.median([run.wait_s for run in runs])
             delays = [1000 * delay for run in runs for delay in run.pose_delays_s] or [np.nan]
-            poses = " | ".join(f"{delay:.1f}" for delay in np.percentile(delays, [50, 95, 100]))
-            difference = nrmse(runs[-1].pixels, reconstruct(messages, chain, device=device).corrected[0])
-            print(f"| {coils} | {wait:.3f} | {poses} | {difference:.1e} |", flush=True)
-        if soak:
-            print("\n" + heading("Scans", "Broken off", "Answered", "MB: second tenth", "last tenth"))
+            print_row(
+                coils,
+                f"{np.median([run.wait_s for run in runs]):.3f}",
+                f"{run_bart(KnownMotion.of(scan))[1]:.2f}" if which("bart") else "not installed",
+                *(f"{delay:.1f}" for delay in np.percentile(delays, [50, 95, 100])),
+                f"{nrmse(runs[-1].pixels, reconstruct(messages, chain, device=device).corrected[0]):.1e}",
+            )
+        if not soak:
+            return
+        print_heading("Scans", "Broken off", "Answered", "MB: second tenth", "last tenth")
+        small = list(simulated_messages(simulate(replace(protocol, matrix=64, coils=2, shots=8, shift_px=2))))
         # A break costs a worker its life, so only the run without breaks can show a leak in a worker.
-        for break_every in (10, 0) if soak else ():
-            small = Protocol(matrix=64, coils=2, shots=8, shift_px=2, seed=seed)
-            run = endure(process, address, list(simulated_messages(simulate(small))), soak, break_every)
+        for break_every in (10, 0):
+            run = endure(process, address, small, soak, break_every)
             tenths = np.array_split(run.megabytes, min(10, soak))
-            memory = " | ".join(f"{part.max():.0f}" for part in (tenths[:2][-1], tenths[-1]))
-            print(f"| {soak} | {run.broken} | {run.answered} of {soak - run.broken} | {memory} |", flush=True)
+            memory = (f"{part.max():.0f}" for part in (tenths[:2][-1], tenths[-1]))
+            print_row(soak, run.broken, f"{run.answered} of {soak - run.broken}", *memory)
