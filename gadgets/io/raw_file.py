@@ -22,7 +22,7 @@ SHAPE_FIELDS = ("active_channels", "number_of_samples", "trajectory_dimensions")
 
 
 def raw_groups(file: h5py.File) -> dict[str, h5py.Group]:
-    """The groups, at any depth, that hold readouts."""
+    """The groups, at any depth, that hold readouts. Visiting checks their indices, which a cut copy lacks."""
     found = {}
 
     def visit(name: str, node: h5py.Group | h5py.Dataset) -> None:
@@ -50,8 +50,6 @@ def read_readouts(group: h5py.Group) -> Iterator[Readouts]:
     stored = group["data"]
     if stored.ndim != 1 or stored.dtype["head"].names != READOUT_HEAD.names:
         raise Refusal(f"the readouts in {group.name} are not laid out as in ISMRMRD 1")
-    # An unfinished copy may end in zeros. Its last readout fails at once; where they begin, HDF5 may hang.
-    stored[-1:]
     first, count = 0, 1
     while first < len(stored):
         records = stored[first : first + count]

@@ -52,9 +52,8 @@ def command(
     loaded = {chain: load_chain(chain) for chain in chains or shipped_chains()}
     changes = [{name: value} for name in factors or OTHERS for value in OTHERS[name][-1 if ends else 0 :]]
     interfaces = interfaces or list(INTERFACES)
-    print(
-        f"The usual scan: {', '.join(f'{name} {value}' for name, value in USUAL.items())}. Cells: wall, CPU, memory."
-    )
+    usual = ", ".join(f"{name} {value}" for name, value in USUAL.items())
+    print(f"The usual scan: {usual}. A cell gives wall time, CPU time and peak memory.")
     print_heading("Chain", "Scan", "Raw, MB", *interfaces)
     for name, chain in loaded.items():
         for change in [{}, *changes]:

@@ -128,9 +128,8 @@ def test_an_unfinished_copy_padded_with_zeros_is_refused_before_any_readout(tmp_
     write_raw(path := tmp_path / "raw.h5", [HEADER, *[random_readouts(300)] * 70])
     whole = path.read_bytes()
     path.write_bytes(whole[: len(whole) // 3].ljust(len(whole), b"\0"))
-    with open_raw(path) as scan, pytest.raises(Refusal, match="cut short"):
-        list(scan)
-    assert scan.done == 0
+    with pytest.raises(Refusal, match="cut short"), open_raw(path):
+        pass
 
 
 def test_foreign_files_are_refused_by_name(tmp_path):
