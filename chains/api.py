@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from mocostream.chains.chain import Chain
+from mocostream.chains.files import run_on_file
 from mocostream.chains.loading import load_chain
 from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.io.arrays import Sampling, scan_from_arrays
-from mocostream.gadgets.io.sources import naming, open_raw
-from mocostream.gadgets.messages import Image, Message, Motion, Notice, Series
+from mocostream.gadgets.messages import Header, Image, Message, Motion, Notice, Series
 
 ChainLike = Chain | str | PathLike[str]
 
@@ -57,11 +57,15 @@ def reconstruct(
     """
     chain = chain if isinstance(chain, Chain) else load_chain(chain)
     if isinstance(raw, str | PathLike):
-        with open_raw(Path(raw)) as scan, naming(Path(raw)):
-            return reconstruct(scan, chain, device=device, threads=threads)
-    images, warnings = [], []
-    for message in run_chain(chain, raw, device=device, threads=threads):
-        if isinstance(message, Image):
+        messages = (message for message, _ in run_on_file(chain, Path(raw), None, None, device, threads))
+    else:
+        messages = run_chain(chain, raw, device=device, threads=threads)
+    images: list[Image] = []
+    warnings: list[str] = []
+    for message in messages:
+        if isinstance(message, Header):
+            images, warnings = [], []
+        elif isinstance(message, Image):
             images.append(message)
         elif isinstance(message, Notice):
             warnings.append(str(message))

@@ -1,6 +1,6 @@
-"""From a raw file to output files. Replay, batch, the demo and the Python API all come through here."""
+"""From a raw file to output files. Replay, batch and the demo all come through here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,8 @@ from mocostream.gadgets.io.outputs import Outputs, prepare
 from mocostream.gadgets.io.results import Summary
 from mocostream.gadgets.io.sources import STANDARD_INPUT, RawScan, input_files, naming, open_raw
 from mocostream.gadgets.io.staging import Staging
-from mocostream.gadgets.messages import Message
+from mocostream.gadgets.layout.conventions import Conventions
+from mocostream.gadgets.messages import LateReadouts, Message
 
 Watcher = Callable[[Message, RawScan], None]
 
@@ -48,21 +49,49 @@ def reconstruct_file(
     wanted, chain = wanted_outputs(raw, chain, outputs), without_exports(chain)
     inputs = [*input_files(raw, noise), *protect, *parameter_files(chain)]
     with Staging(inputs, force, job) as staging, closing(prepare(wanted, staging, job)) as results:
-        with (
-            open_raw(raw, noise, group) as scan,
-            naming(raw),
-            closing(run_chain(chain, scan, device=device, threads=threads)) as messages,
-        ):
-            results.add(scan.header)
-            for message in messages:
+        with closing(run_on_file(chain, raw, noise, group, device, threads)) as messages:
+            for message, scan in messages:
                 results.add(message)
                 if watch:
                     watch(message, scan)
-            if not results.series_present():
+        if not results.series_present():
+            with naming(raw):
                 raise Refusal("it holds no readouts from which an image can be made")
         for each in wanted:
             each.write(results, staging)
     return Finished(results.summary(), staging.targets)
+
+
+def run_on_file(
+    chain: Chain,
+    raw: Path | str,
+    noise: Path | str | None,
+    group: str | None,
+    device: str,
+    threads: int | None,
+) -> Generator[tuple[Message, RawScan], None, None]:
+    """What leaves the chain, each with the open scan. A `Header` voids all that came before it.
+
+    Images end when the header's limits say so. If that proves too early, the file is run again, with
+    every image left open until the end.
+    """
+    rereadable = all(Path(file).is_file() and str(file) != STANDARD_INPUT for file in (raw, noise) if file)
+    with (
+        open_raw(raw, noise, group) as scan,
+        naming(raw),
+        closing(run_chain(chain, scan, device=device, threads=threads)) as messages,
+    ):
+        for message in messages:
+            if isinstance(message, LateReadouts) and rereadable:
+                break
+            yield message, scan
+        else:
+            return
+    gadgets = tuple(
+        gadget.model_copy(update={"wait_for_end": True}) if isinstance(gadget, Conventions) else gadget
+        for gadget in chain.gadgets
+    )
+    yield from run_on_file(replace(chain, gadgets=gadgets), raw, noise, group, device, threads)
 
 
 def wanted_outputs(raw: Path | str, chain: Chain, outputs: Outputs) -> list[Outputs]:

@@ -17,6 +17,7 @@ __all__ = [
     "Header",
     "Image",
     "Key",
+    "LateReadouts",
     "Message",
     "Motion",
     "Noise",
@@ -182,6 +183,10 @@ class Notice:
 
     def __str__(self) -> str:
         return self.text if self.key is None else f"{self.key}: {self.text}"
+
+
+class LateReadouts(Notice):
+    """Readouts came after their image had ended. A source that can be read again need not lose them."""
 
 
 Message = Header | Readouts | Noise | Shot | Motion | EndOfImage | Image | Notice

@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 from enum import StrEnum
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -42,8 +43,12 @@ def tune_interpreter() -> None:
 def run_app(app: typer.Typer) -> None:
     """Run a command line; a refusal or a file error becomes one line and a non-zero status."""
     app.pretty_exceptions_enable = False
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be text
     tune_interpreter()
     try:
         app()
     except (Refusal, OSError) as error:
         sys.exit(f"error: {error}")
+    except MemoryError as error:
+        sys.exit(f"error: out of memory: {error}")

@@ -71,7 +71,7 @@ class Results:
 
     def add(self, message: Message) -> None:
         if isinstance(message, Header):
-            self.header = message
+            self.header, self._images, self._warnings = message, [], {}
         elif isinstance(message, Notice):
             self._warnings.setdefault(message.key, {})[message.text] = None
         elif isinstance(message, Image):

@@ -18,7 +18,7 @@ from mocostream.gadgets.layout.angles import Compass, plane_axes
 from mocostream.gadgets.layout.counting import IMAGE_COUNTERS
 from mocostream.gadgets.layout.screening import Lines
 from mocostream.gadgets.layout.survey import Layout
-from mocostream.gadgets.messages import EndOfImage, Key, Message, Notice, Shot, View
+from mocostream.gadgets.messages import EndOfImage, Key, LateReadouts, Message, Notice, Shot, View
 from mocostream.gadgets.records import counter
 
 
@@ -81,7 +81,7 @@ class Sorter(ABC, Generic[ImageT]):
                 f"{key}: {count} readout(s) held no samples, only zeros or values that are not numbers"
             )
         if self._late:
-            yield Notice(
+            yield LateReadouts(
                 f"{self._late.total()} readouts came after the header's limits or the flags had ended their "
                 f"image ({min(self._late)}), and were left out: set accumulate_shots.wait_for_end=true"
             )

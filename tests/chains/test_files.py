@@ -1,12 +1,18 @@
 import h5py
 import pytest
 
+from mocostream.chains.api import reconstruct
 from mocostream.chains.files import reconstruct_file
+from mocostream.chains.loading import load_chain
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.export.export import Export
 from mocostream.gadgets.io.formats import report
 from mocostream.gadgets.io.outputs import Outputs
+from mocostream.gadgets.io.raw_file import write_raw
+from mocostream.gadgets.io.simulated import simulated_messages
+from mocostream.gadgets.messages import Header
 from support.plain_chain import REFUSED, Paint, plain_chain, plain_scan
+from support.scans import image_error, scan_of
 
 
 def names(folder):
@@ -71,3 +77,16 @@ def test_if_the_last_output_fails_none_appears(tmp_path, monkeypatch):
             plain_scan(tmp_path / "raw.h5"), chain, Outputs(tmp_path / "dicom", tmp_path / "m.csv")
         )
     assert names(tmp_path) == ["raw.h5"]
+
+
+def test_a_header_that_promises_too_few_blades_loses_none_from_a_file(tmp_path):
+    header, *readouts = simulated_messages(scan_of())
+    understated = Header(header.xml.replace(b"<maximum>9</maximum>", b"<maximum>7</maximum>"))
+    assert "wait_for_end" in reconstruct([understated, *readouts], device="cpu").warnings[-1]
+
+    write_raw(tmp_path / "raw.h5", [understated, *readouts])
+    result = reconstruct(tmp_path / "raw.h5", device="cpu")
+    assert [len(motion.poses) for motion in result.motion] == [10]
+    assert image_error(result, scan_of()) < 0.03
+    summary = reconstruct_file(tmp_path / "raw.h5", load_chain("rigid"), Outputs(tmp_path / "out.h5")).summary
+    assert (summary.images, summary.warnings) == (1, ())
