@@ -59,7 +59,7 @@ class UNet(nn.Module):
         features = features + self.share(features.unflatten(0, (-1, length)).mean(1)).repeat_interleave(
             length, 0
         )
-        velocities = 0
+        velocities = features.new_zeros(())
         for level in reversed(range(len(skipped))):
             velocities = functional.interpolate(
                 velocities + self.heads[level + 1](features), scale_factor=2, mode="bilinear"

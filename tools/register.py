@@ -143,7 +143,7 @@ def command(
         for series, out in zip(images, found, strict=True):
             pair = xp.asarray(series[reference]), xp.asarray(series[others])
             try:
-                moves = register(*pair, method.value, weights=weights, refine=refine)  # type: ignore[arg-type]
+                moves = register(*pair, method.value, weights=weights, refine=refine)
             except Refusal as refusal:
                 raise Refusal(f"{frames[0]}: {refusal}") from refusal
             for frame, field in zip(others, moves, strict=True):

@@ -51,6 +51,8 @@ def _first_weights(model: Model, start: str | None, size: dict[str, Any], seed: 
 
     if model is Model.LAPNET and size.keys() & {"placement", "heads"}:
         raise Refusal("--placement and --heads are settings of csa, not of lapnet")
+    if model is Model.CSA and size.get("depth", 1) > 5:
+        raise Refusal("csa has at most 5 levels, since it is trained on crops of 96 pixels")
     if start is None:
         return (lapnet if model is Model.LAPNET else csa).untrained(seed, **size)
     if size:
@@ -103,7 +105,7 @@ def command(
     targets = (
         [output.with_stem(f"{output.stem}-fold{n + 1}") for n in range(folds)] if cross_validate else [output]
     )
-    inputs = [*(data or []), *([start] if start else [])]
+    inputs = [*(data or []), *([Path(start)] if start else [])]
     Staging(inputs, force).check(targets)
     output.parent.mkdir(parents=True, exist_ok=True)
     series = read_series(data or [])

@@ -17,6 +17,9 @@ from mocostream.core.nonrigid.lap_spectra import Spectra
 PASSES = {16: 1, 32: 2, 64: 2, 128: 2}
 """How often the patches are taken at each size, in pixels along the longest side."""
 
+MOST_CUBIC_PIXELS = 72**3
+"""Larger volumes are warped linearly, which halves the time and costs little accuracy."""
+
 Weigh = Callable[[Patches], tuple[Array, Array]]
 
 
@@ -64,7 +67,8 @@ class _Level:
     def compare(self, fields: Array) -> tuple[Array, Array]:
         """What the warped reference and the moving image share, and their difference."""
         xp, axes = namespace(fields), tuple(range(1, self._moving.ndim))
-        predicted = xp.stack([warp(*pair, cubic=True) for pair in zip(self._reference, fields, strict=True)])
+        cubic = fields[0, 0].size <= MOST_CUBIC_PIXELS
+        predicted = xp.stack([warp(*pair, cubic=cubic) for pair in zip(self._reference, fields, strict=True)])
         if self._coverages:
             kspace = to_kspace(predicted * self._phase, axes)
             predicted, unaliased = (

@@ -6,13 +6,13 @@ rather than a vector, and the field is the minimum of all costs plus a bending e
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, ratio
 from mocostream.core.nonrigid.fields import linear_resize
+from mocostream.core.nonrigid.interpolation import along_axes
 
 SOLVER_STEPS = 16
 STIFFNESS = 40.0
@@ -66,20 +66,11 @@ def _interpolation(nodes: int, count: int, to_pixels: bool) -> np.ndarray:
     return _cosines(nodes, positions) @ _cosines(nodes, node_positions(nodes)).T
 
 
-def _along_axes(array: Array, matrices: list[Array]) -> Array:
-    """Multiply each of the last axes by its own matrix."""
-    array = (array.reshape(-1, array.shape[-1]) @ matrices[-1].T).reshape(*array.shape[:-1], -1)
-    for axis, matrix in enumerate(matrices[:-1], array.ndim - len(matrices)):
-        before, after = array.shape[:axis], array.shape[axis + 1 :]
-        array = (matrix @ array.reshape(prod(before), -1, prod(after))).reshape(*before, -1, *after)
-    return array
-
-
 def interpolate(values: Array, shape: tuple[int, ...], to_pixels: bool) -> Array:
     """`values` (..., *nodes) at the pixels of an image of `shape`, or at that many other nodes."""
     sizes = zip(values.shape[-len(shape) :], shape, strict=True)
     xp = namespace(values)
-    return _along_axes(values, [xp.asarray(_interpolation(old, new, to_pixels)) for old, new in sizes])
+    return along_axes([xp.asarray(_interpolation(old, new, to_pixels)) for old, new in sizes], values)
 
 
 class Smoother:
@@ -96,23 +87,23 @@ class Smoother:
 
     def restoring(self, field: Array) -> Array:
         """The pull of the bending energy on `field` (image, axis, *nodes)."""
-        return _along_axes(-self._energy * _along_axes(field, self._analysis), self._synthesis)
+        return along_axes(self._synthesis, -self._energy * along_axes(self._analysis, field))
 
     def solve(self, evidence: Evidence) -> Array:
         """The displacement (image, axis, *nodes) of least cost, by preconditioned conjugate gradients."""
         xp, axes = namespace(evidence.pull), tuple(range(1, evidence.pull.ndim))
         diagonal = xp.stack([evidence.precision[:, axis, axis] for axis in range(len(axes) - 1)], 1)
         inverse = 1 / (self._energy + diagonal.mean(axes[1:], keepdims=True))
-        residual = _along_axes(evidence.pull, self._analysis)
+        residual = along_axes(self._analysis, evidence.pull)
         solution, direction = xp.zeros_like(residual), inverse * residual
         size = (residual * direction).sum(axes, keepdims=True)
         for _ in range(SOLVER_STEPS):
-            force = evidence.force(_along_axes(direction, self._synthesis))
-            force = _along_axes(force, self._analysis) + self._energy * direction
+            force = evidence.force(along_axes(self._synthesis, direction))
+            force = along_axes(self._analysis, force) + self._energy * direction
             length = ratio(size, (direction * force).sum(axes, keepdims=True))
             solution += length * direction
             residual -= length * force
             descent = inverse * residual
             before, size = size, (residual * descent).sum(axes, keepdims=True)
             direction = descent + ratio(size, before) * direction
-        return _along_axes(solution, self._synthesis)
+        return along_axes(self._synthesis, solution)

@@ -10,7 +10,7 @@ from mocostream.core import metrics
 from mocostream.core.nonrigid.fields import warp
 from mocostream.core.simulation.protocol import GOLDEN_ANGLE
 from mocostream.core.simulation.textures import smooth_noise
-from mocostream.models.csa import Frames, balanced, improved, network_of, weights_of
+from mocostream.models.csa import SIDES, Frames, balanced, improved, network_of, weights_of
 from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, local_mean, pull, through
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
@@ -41,13 +41,20 @@ def registration_loss(reference: Tensor, moving: Tensor, fields: Tensor, length:
     return loss
 
 
+def _window(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random square of large frames, so that the network trains at the scale at which it is used."""
+    side = min(*frames.shape[1:], SIDE * max(*frames.shape[1:], SIDES[1]) // SIDES[1])
+    y, x = (rng.integers(size - side + 1) for size in frames.shape[1:])
+    return frames[:, y : y + side, x : x + side]
+
+
 def _sequence(series: Sequence[Series], length: int, rng: np.random.Generator) -> np.ndarray:
     """(1 + length, CROP, CROP): a reference, then frames in the order of time."""
     shape = (CROP, CROP)
     films = [each for each in series if len(each.frames) > length] or series
     frames = organs(rng, (SIDE, SIDE))[None]
     if series and rng.random() < 0.9:
-        frames = films[rng.integers(len(films))].frames
+        frames = _window(films[int(rng.integers(len(films)))].frames, rng)
     chosen = np.sort(rng.choice(len(frames), length + 1, replace=len(frames) <= length))
     chosen = np.roll(chosen, -rng.integers(length + 1))
     view = random_view(rng, widest=1.4 if length == 1 else 2.4)

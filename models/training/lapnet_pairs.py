@@ -45,7 +45,7 @@ def _moving_anatomy(series: Sequence[Series], rng: np.random.Generator) -> tuple
     flow = smooth_flow(rng, SHAPE, 9 * rng.random() ** 1.5)
     if not series or rng.random() < 0.35:
         return organs(rng, SHAPE), flow
-    chosen, view, kind = series[rng.integers(len(series))], random_view(rng, widest=2.2), rng.random()
+    chosen, view, kind = series[int(rng.integers(len(series)))], random_view(rng, widest=2.2), rng.random()
     if kind < 0.4 or len(chosen.frames) == 1:
         frame = normalised(chosen.frames[rng.integers(len(chosen.frames))])
         return recontrasted(seen_through(frame, view, rng), rng), flow

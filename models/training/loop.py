@@ -19,7 +19,8 @@ WARM_UP_SHARE = 0.03
 class Task(Protocol):
     """A network with its data."""
 
-    network: torch.nn.Module
+    @property
+    def network(self) -> torch.nn.Module: ...
 
     def loss(self, rng: np.random.Generator, batch: int) -> torch.Tensor:
         """Of a fresh batch, which depends on `rng` alone."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mocostream.core.errors import Refusal
 from mocostream.tools.console import ForceOption, warn
 
 if TYPE_CHECKING:
@@ -59,8 +60,9 @@ def command(
         tuple[int, int, int] | None,
         typer.Option(metavar="Z Y X", help="Register volumes of this size instead."),
     ] = None,
-    peers: Annotated[bool, typer.Option(help="Also run NiftyReg and Demons.")] = True,
-    chain: Annotated[bool, typer.Option(help="Also run the cine chain on the raw data.")] = True,
+    only: Annotated[
+        list[str] | None, typer.Option(help="Run the methods whose name begins like this; may be repeated.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the results into this image file.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     force: ForceOption = False,
@@ -71,13 +73,14 @@ def command(
     from mocostream.tools.benchmarks import registration_cases as cases
 
     series = read_series(images or [])
-    methods = cases.own_methods(with_chain=chain and not volume)
-    if peers:
-        for name, settings in cases.peer_methods().items():
-            if settings:
-                methods[name] = settings
-            else:
-                warn(f"{name} is not installed, so it is left out")
+    wanted, methods = tuple(text.lower() for text in only or [""]), {}
+    for name, settings in cases.methods(with_chain=not volume).items():
+        if name.lower().startswith(wanted) and settings:
+            methods[name] = settings
+        elif name.lower().startswith(wanted):
+            warn(f"{name} is not installed, so it is left out")
+    if not methods:
+        raise Refusal("--only leaves no method to run")
 
     results: Results = {}
     with staged([plot] if plot else [], force=force) as paths:

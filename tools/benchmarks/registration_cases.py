@@ -110,26 +110,21 @@ def _chain(pair: Pair) -> np.ndarray:
     return fields[1] / pair.scan.protocol.grid.spacing_mm[0]
 
 
-def own_methods(with_chain: bool) -> dict[str, list[Registration]]:
-    methods: dict[str, list[Registration]] = {
+def _peer(method: Callable[..., np.ndarray], setting: float, pair: Pair) -> np.ndarray:
+    return method(*pair.images, setting)
+
+
+def methods(with_chain: bool) -> dict[str, list[Registration]]:
+    """A peer has several settings, of which the best counts, and none if it is not installed."""
+    on_images: dict[str, list[Registration]] = {
         "no registration": [lambda pair: np.zeros_like(pair.field)],
-        "LAPNet": [partial(_own, "lapnet")],
-        "LAP, k-space": [partial(_own, "lap-kspace")],
+        "NiftyReg": [partial(_peer, peers.niftyreg, knots) for knots in (10, 20) if peers.has_niftyreg()],
+        "Demons": [partial(_peer, peers.demons, width) for width in (2, 4) if peers.has_demons()],
         "LAP, image space": [partial(_own, "lap")],
+        "LAP, k-space": [partial(_own, "lap-kspace")],
+        "LAPNet": [partial(_own, "lapnet")],
     }
-    return methods | {"cine chain": [_chain]} if with_chain else methods
-
-
-def peer_methods() -> dict[str, list[Registration]]:
-    """Each with several settings, of which the best counts; none if it is not installed."""
-
-    def on_images(method: Callable[..., np.ndarray], setting: float, pair: Pair) -> np.ndarray:
-        return method(*pair.images, setting)
-
-    return {
-        "NiftyReg": [partial(on_images, peers.niftyreg, knots) for knots in (10, 20) if peers.has_niftyreg()],
-        "Demons": [partial(on_images, peers.demons, width) for width in (2, 4) if peers.has_demons()],
-    }
+    return on_images | {"cine chain": [_chain]} if with_chain else on_images
 
 
 def score(method: Registration, pairs: Sequence[Pair]) -> Scores:

@@ -5,6 +5,7 @@ import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -29,7 +30,7 @@ def demons(reference: np.ndarray, moving: np.ndarray, smoothing: float) -> np.nd
     import SimpleITK as sitk
 
     images = [sitk.GetImageFromArray(_magnitude(image)) for image in (reference, moving)]
-    field = None
+    field: Any = None
     for shrink in (4, 2, 1):
         blurred = [sitk.SmoothingRecursiveGaussian(image, shrink / 2) for image in images]
         level = [sitk.Shrink(image, [shrink] * reference.ndim) for image in blurred]
@@ -52,6 +53,8 @@ def niftyreg(reference: np.ndarray, moving: np.ndarray, spacing: float) -> np.nd
             "reg_transform -ref reference.nii -def knots.nii map.nii",
         ):
             subprocess.run(line.split(), cwd=folder, check=True, capture_output=True)
-        positions = nibabel.Nifti1Image.load(folder / "map.nii", mmap=False).get_fdata(dtype=np.float32)
+        positions = nibabel.Nifti1Image.from_filename(folder / "map.nii", mmap=False).get_fdata(
+            dtype=np.float32
+        )
     positions = positions.T.reshape(reference.ndim, *reference.shape)
     return positions - pixel_indices(positions)

@@ -14,7 +14,12 @@ def first_cells(printed):
 @pytest.mark.parametrize("volume", [None, (32, 32, 24)])
 def test_lapnet_lowers_the_error(volume, tmp_path, capsys):
     registration.command(
-        pairs=1, matrix=64, accelerations=[2], volume=volume, peers=False, plot=tmp_path / "p.png"
+        pairs=1,
+        matrix=64,
+        accelerations=[2],
+        volume=volume,
+        only=["no", "lap", "cine"],
+        plot=tmp_path / "p.png",
     )
     errors = first_cells(capsys.readouterr().out)
     assert float(errors["LAPNet"]) < 0.4 * float(errors["no registration"])
