@@ -10,10 +10,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, ratio
+from mocostream.core.arrays import Array, namespace, phasor, ratio, scipy_module
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.density import density_weights
-from mocostream.core.fourier import centred, to_image, to_kspace
+from mocostream.core.fourier import centred
 from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.fields import linear_resize
 from mocostream.core.recovery.sampling import sampling
@@ -74,19 +74,23 @@ class BladeEncoding:
         self._areas = inside.astype(xp.float32) * (step * along_mm / samples / prod(grid.spacing_mm))
         waves = 2 * np.pi * np.outer(_line(lines, 1 / across_mm) + blade.offset[1], self.axes[0])
         self._waves = xp.asarray(np.vstack([np.cos(waves), np.sin(waves)]), xp.float32)
-        self._ramp = xp.asarray(np.exp(-2j * np.pi * blade.offset[0] * self.axes[1]), xp.complex64)
+        # Two phase ramps centre the FFT along the blade.
+        centring = samples // 2 * np.arange(samples) / samples
+        self._before = xp.asarray(phasor(2 * np.pi * ((centring - blade.offset[0] * self.axes[1]) % 1)))
+        self._after = xp.asarray(phasor(2 * np.pi * ((centring - centring[samples // 2]) % 1)))
+        self._fft = scipy_module("fft", shot.data)
 
     def forward(self, image: Array) -> Array:
         image = image * self._areas
         cosines, sines = (
             (self._waves @ image.view("float32")).view(image.dtype).reshape(2, -1, image.shape[1])
         )
-        return to_kspace((cosines - 1j * sines) * self._ramp, (-1,))[None]
+        return self._fft.fft((cosines - 1j * sines) * self._before, overwrite_x=True)[None] * self._after
 
     def adjoint(self, samples: Array, real: bool) -> Array:
         """If `real`, the real part alone."""
         xp = namespace(samples)
-        lines = to_image(samples[0], (-1,)) * (self._ramp.conj() * len(self._ramp))
+        lines = self._fft.ifft(samples[0] * self._after.conj(), norm="forward") * self._before.conj()
         parts = xp.concatenate([lines.real, -lines.imag] if real else [lines, 1j * lines])
         return (self._waves.T @ parts.view("float32")).view(parts.dtype) * self._areas
 

@@ -76,11 +76,12 @@ class FieldFit:
                 if level is None:
                     break
                 self.template = self._template_on(level.grid)
-                if stage is not self.ladder.stages[0]:
+                if not stage.blind:
                     self._review(level)
-            lattices = self._centred(with_nodes(self._lattices, grid, node_counts(grid, stage.nodes)))
-            objective = self._objective(level, stage, lattices, stage is not self.ladder.stages[0])
-            self.template, self._lattices = objective.improved(self.template, lattices, self._budget(stage))
+            lattices = with_nodes(self._lattices, grid, node_counts(grid, stage.nodes))
+            lattices = self._centred(lattices) if stage.blind else lattices
+            objective = self._objective(level, stage, lattices, not stage.blind)
+            self.template, self._lattices = objective.improved(self.template, self._budget(stage))
             self._review(level)
         return self
 
@@ -92,7 +93,7 @@ class FieldFit:
                 lattice = with_nodes(lattice, self._grid, node_counts(self._grid, stage.nodes))
                 template = self._template_on(level.grid)
                 objective = self._objective(level, stage, lattice, False)
-                lattice = objective.improved(template, lattice, self._budget(stage), hold_template=True)[1]
+                lattice = objective.improved(template, self._budget(stage), hold_template=True)[1]
         self._lattices[-1:] = with_nodes(lattice, self._grid, self._lattices.shape[2:])
 
     def fields_mm(self, reference: int) -> Array:
@@ -122,8 +123,6 @@ class FieldFit:
     def _centred(self, lattices: Array) -> Array:
         """The same motion, seen from a template that lies nearer to the mean geometry."""
         mean = lattices.mean(0, keepdims=True)
-        if float(abs(mean).max()) < 1e-3:
-            return lattices
         nodes = turned_mesh(node_places(self._grid, lattices.shape[2:]), 0, self._xp)
         back = inverted_mm(at_pixels(mean, self.field_grid), self._grid)[0]
         return self._xp.stack([lattice + field_at(back, self._grid, nodes + lattice) for lattice in lattices])
@@ -168,7 +167,7 @@ class FieldFit:
             phase = _smooth_phase(template)
             sizes = [variation(part)[0] for part in ((template / phase).real, (template / phase).imag)]
             weights = (weight, weight * min(max(sizes[0] / (sizes[1] + 1e-9), 1), IMAGINARY_WEIGHT))
-        return Objective(level, Priors(weights, waves, modes, error, curvature), phase)
+        return Objective(level, Priors(weights, waves, modes, error, curvature), phase, lattices)
 
     def _review(self, level: Level) -> None:
         """Learn from the residuals how far to trust the samples, each blade, and each place in one."""
@@ -177,7 +176,7 @@ class FieldFit:
         if self._shots[0].maps is None:
             self.weights = residuals.shot_weights()
             level.local = residuals.local_weights(self.weights)
-            if len(self) >= 4 and {len(shot.measured) for shot in self._shots} == {len(level.weights[0])}:
+            if len(self) >= 4 and len(level.weights[0]) == len(self._shots[0].measured):
                 self.gains = residuals.line_gains()
                 level.divide_lines(self.gains)
 

@@ -14,6 +14,8 @@ class Stage:
     evaluations: int
     variation: float
     """The weight of the template's total variation."""
+    blind: bool = False
+    """Whether the fields so far are a mere guess, from which no prior or weight is to be learned."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,25 +35,29 @@ class Ladder:
 
 BLADES = Ladder(
     stages=(
-        Stage(32, 6, 12, 10),
-        Stage(32, 6, 12, 10),
+        Stage(32, 8, 14, 10, blind=True),
         Stage(64, 12, 15, 20),
         Stage(64, 20, 15, 20),
-        Stage(128, 33, 15, 40),
-        Stage(128, 33, 15, 40),
+        Stage(128, 33, 12, 40),
+        Stage(128, 33, 18, 40),
     ),
     smoothness=2,
     corner=6,
 )
 STATES = Ladder(
-    stages=(Stage(32, 12, 20, 5),) * 2 + (Stage(64, 20, 25, 10),) * 3,
+    stages=(Stage(32, 12, 20, 5, blind=True),) * 2 + (Stage(64, 20, 25, 10),) * 3,
     smoothness=3.5,
     corner=8,
 )
 # With so few samples, the total variation is what ties the states together. It starts strong, where the
 # cost falls quickly, and ends weak, where it biases the fields least.
 VOLUMES = Ladder(
-    stages=(Stage(48, 12, 25, 50), Stage(48, 12, 40, 20), Stage(48, 12, 60, 10), Stage(64, 12, 60, 12)),
+    stages=(
+        Stage(48, 12, 25, 50, blind=True),
+        Stage(48, 12, 40, 20),
+        Stage(48, 12, 60, 10),
+        Stage(64, 12, 60, 12),
+    ),
     smoothness=4,
     corner=2,
     known_error=0.13,

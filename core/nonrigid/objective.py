@@ -46,14 +46,18 @@ class Priors:
 class Objective:
     """The cost as a function of one real vector: the template's parts, then the amplitudes of the waves.
 
+    What the first `lattices` have outside the modes stays as it is.
     A complex template is `phase` times its parts, so that the imaginary one is small where phase is smooth.
     """
 
-    def __init__(self, level: Level, priors: Priors, phase: Array | None) -> None:
+    def __init__(self, level: Level, priors: Priors, phase: Array | None, lattices: Array) -> None:
         xp = level.xp
         self._level, self._priors, self._phase = level, priors, phase
         self._shape = (len(priors.variation), *level.grid.shape)
         self._patterns = xp.asarray(priors.modes.patterns, np.float32)
+        mixed = xp.tensordot(self._patterns.T, lattices, 1)
+        self._amplitudes = priors.waves.inverse(mixed)
+        self._common = lattices - xp.tensordot(self._patterns, mixed, 1)
         precision = priors.error / np.multiply.outer(priors.modes.variances, priors.waves.spectrum)[:, None]
         self._precision = xp.asarray(precision.clip(max=1e30), np.float32)
 
@@ -64,16 +68,18 @@ class Objective:
         curvatures = xp.stack([density + weight / FLAT * roughness for weight in priors.variation])
         self._compliance = 1 / curvatures[..., : self._shape[-1] // 2 + 1]
 
-    def pack(self, template: Array, lattices: Array) -> Array:
-        xp = self._level.xp
-        amplitudes = self._priors.waves.inverse(xp.tensordot(self._patterns.T, lattices, 1))
-        return xp.concatenate([part.ravel() for part in (*self._parts(template), amplitudes)])
+    def pack(self, template: Array) -> Array:
+        """The vector for this template and the first lattices."""
+        return self._level.xp.concatenate(
+            [part.ravel() for part in (*self._parts(template), self._amplitudes)]
+        )
 
     def unpack(self, vector: Array) -> tuple[Array, Array]:
         """The template and the lattices."""
         parts, amplitudes = self._split(vector)
         template = parts[0] if self._phase is None else (parts[0] + 1j * parts[1]) * self._phase
-        return template, self._priors.waves.forward(self._level.xp.tensordot(self._patterns, amplitudes, 1))
+        mixed = self._priors.waves.forward(amplitudes)
+        return template, self._common + self._level.xp.tensordot(self._patterns, mixed, 1)
 
     def _parts(self, image: Array) -> list[Array]:
         if self._phase is None:
@@ -102,9 +108,7 @@ class Objective:
         cost += float(xp.vdot(restoring, amplitudes)) / 2
         return cost, xp.concatenate([each.ravel() for each in gradients])
 
-    def improved(
-        self, template: Array, lattices: Array, evaluations: int, hold_template: bool = False
-    ) -> tuple[Array, Array]:
+    def improved(self, template: Array, evaluations: int, hold_template: bool = False) -> tuple[Array, Array]:
         xp, fft, axes = self._level.xp, scipy_module("fft", template), tuple(range(1, len(self._shape)))
         compliance = self._compliance * (not hold_template)
 
@@ -114,4 +118,4 @@ class Objective:
             amplitudes = ratio(amplitudes, self._priors.curvature + self._precision)
             return xp.concatenate([parts.ravel(), amplitudes.ravel()])
 
-        return self.unpack(minimise(self, self.pack(template, lattices), precondition, evaluations))
+        return self.unpack(minimise(self, self.pack(template), precondition, evaluations))

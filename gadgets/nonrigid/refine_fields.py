@@ -14,7 +14,6 @@ from mocostream.gadgets.dense_motion import at_rest, checked, fields_of
 from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
 
 STRAY_WEIGHT = 0.25
-COARSE_STAGES = 2
 
 
 class RefineFields(Gadget):
@@ -52,9 +51,7 @@ class RefineFields(Gadget):
                         _grow(fit, shots, guess).climb(fit.ladder.stages[:-1])
                         settled = count
                     elif count.bit_count() == 1:
-                        message = self._motion(
-                            _grow(fit, shots, guess).climb(fit.ladder.stages[:COARSE_STAGES]), shots
-                        )
+                        message = self._motion(_grow(fit, shots, guess).climb(fit.ladder.stages[:1]), shots)
             elif isinstance(message, EndOfImage) and fit is not None:
                 guess = guess or at_rest(shots)
                 if len(guess.poses) == len(shots):
