@@ -85,6 +85,8 @@ class Session:
             if self._job:
                 self._job.wait()
             watchdog.cancel()
+            # The job refers back to this object, and would keep its buffer until the next garbage collection.
+            self._job = None
 
     def abort(self, reason: str) -> None:
         self._end(Done(reason))
@@ -93,8 +95,8 @@ class Session:
     def _end(self, done: Done) -> None:
         """The worker is freed first, so that a client which connects again at once finds room."""
         first = self._over.acquire(blocking=False)
-        if self._job:
-            self._job.cancel()
+        if job := self._job:
+            job.cancel()
         if first:
             self._report(done)
 

@@ -4,6 +4,7 @@ In: `Settings`, then for each scan an `Order`, its readouts and None.
 Out: a `Done` when it is warm, then for each scan the bytes for the client and a `Done`.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -112,10 +113,13 @@ def main() -> None:
     settings = receive()
     Thread(target=take_orders, args=(receive, orders), daemon=True).start()
     relay(warm_up(settings), send)
+    gc.freeze()
     while True:
         order, readouts = orders.get()
         relay(respond(order, readouts, settings), send)
         readouts.cancel()
+        # A failed scan's arrays hang on its traceback, which only a collection frees.
+        gc.collect()
 
 
 if __name__ == "__main__":

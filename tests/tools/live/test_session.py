@@ -1,16 +1,19 @@
 """What one connection can ask for, and what it cannot break."""
 
+import gc
 import json
 import logging
 import os
 import socket
 import struct
 
+import psutil
 import pytest
 
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import parse_meta
 from mocostream.gadgets.io.wire import Id, Text
+from mocostream.tools.live.job import Job
 from support import live_gadgets
 from support.live import (
     CLOSE,
@@ -170,7 +173,7 @@ def test_a_worker_is_reused_and_replaced_if_it_dies_while_idle(port):
     first, second = (int(attribute(scan(port, header(), readout(1))[0], "process")) for _ in range(2))
     assert first == second != os.getpid()
     os.kill(first, 9)
-    eventually(lambda: is_gone(first))
+    eventually(lambda: not psutil.pid_exists(first))
     assert brightness(scan(port, header(), readout(7))) == [7]
 
 
@@ -179,3 +182,14 @@ def test_a_scan_goes_on_if_it_cannot_be_recorded(port, folder):
     replies = scan(port, header(), readout(7))
     (folder / "away").rename(folder / "raw")
     assert "cannot be recorded" in lines(replies)[0] and brightness(replies) == [7]
+
+
+def test_a_connections_buffers_are_freed_without_a_garbage_collection(port):
+    gc.collect()
+    gc.disable()
+    try:
+        for last in (readout(1), readout(live_gadgets.REFUSE), b"garbage!"):
+            scan(port, header(), last)
+        eventually(lambda: not any(type(thing) is Job for thing in gc.get_objects()))
+    finally:
+        gc.enable()
