@@ -76,13 +76,14 @@ class FieldFit:
                 if level is None:
                     break
                 self.template = self._template_on(level.grid)
-                if not stage.blind:
-                    self._review(level)
+            if not stage.blind:
+                self._review(level, stage)
             lattices = with_nodes(self._lattices, grid, node_counts(grid, stage.nodes))
             lattices = self._centred(lattices) if stage.blind else lattices
-            objective = self._objective(level, stage, lattices, not stage.blind)
+            objective = self._objective(level, stage, lattices)
             self.template, self._lattices = objective.improved(self.template, self._budget(stage))
-            self._review(level)
+        if level:
+            self._review(level, stages[-1])
         return self
 
     def place_last(self, stages: Sequence[Stage]) -> None:
@@ -92,7 +93,7 @@ class FieldFit:
             if level := self._level(self._shots[-1:], coarser(self._grid, stage.size)):
                 lattice = with_nodes(lattice, self._grid, node_counts(self._grid, stage.nodes))
                 template = self._template_on(level.grid)
-                objective = self._objective(level, stage, lattice, False)
+                objective = self._objective(level, stage, lattice)
                 lattice = objective.improved(template, self._budget(stage), hold_template=True)[1]
         self._lattices[-1:] = with_nodes(lattice, self._grid, self._lattices.shape[2:])
 
@@ -145,21 +146,23 @@ class FieldFit:
         resampled = resample(self.template, grid.shape)
         return resampled if self.template.dtype.kind == "c" else resampled.real.copy()
 
-    def _objective(self, level: Level, stage: Stage, lattices: Array, learn: bool) -> Objective:
+    def _objective(self, level: Level, stage: Stage, lattices: Array) -> Objective:
         pixels, deviation = prod(self._grid.shape), FIRST_DEVIATION * max(self._grid.fov_mm)
         if self.ladder.known_error:
             error = level.noise + self.ladder.known_error**2 * pixels
+        elif stage.blind and len(lattices) > 1:
+            error = EVIDENCE_SHARE * Residuals(level, self.template, lattices).variance
         else:
-            error = self._error or EVIDENCE_SHARE * Residuals(level, self.template, lattices).variance
+            error = self._error
         error = max(error, level.noise, LEAST_ERROR**2 * pixels) * self._stiffness
         waves = Waves(self._grid, lattices.shape[2:], self.ladder.smoothness, lattices)
         curvature = level.shift_curvature() * self.ladder.caution
-        if learn:
-            modes = Modes.learned(lattices, waves, EVIDENCE_SHARE * curvature / error)
-        elif len(lattices) > 1:
+        if len(lattices) == 1:
+            modes = Modes(np.ones((1, 1)), np.array([deviation**2]))
+        elif stage.blind:
             modes = Modes.alike(len(lattices), deviation)
         else:
-            modes = Modes(np.ones((1, 1)), np.array([deviation**2]))
+            modes = Modes.learned(lattices, waves, EVIDENCE_SHARE * curvature / error)
         weight = stage.variation * (level.noise + MODEL_ERROR**2 * pixels)
         weights, phase = (weight,), None
         if self.template.dtype.kind == "c":
@@ -169,13 +172,13 @@ class FieldFit:
             weights = (weight, weight * min(max(sizes[0] / (sizes[1] + 1e-9), 1), IMAGINARY_WEIGHT))
         return Objective(level, Priors(weights, waves, modes, error, curvature), phase, lattices)
 
-    def _review(self, level: Level) -> None:
+    def _review(self, level: Level, stage: Stage) -> None:
         """Learn from the residuals how far to trust the samples, each blade, and each place in one."""
         residuals = Residuals(level, self.template, self._lattices)
         self._error = residuals.variance
         if self._shots[0].maps is None:
             self.weights = residuals.shot_weights()
-            level.local = residuals.local_weights(self.weights)
+            level.local = residuals.local_weights(self.weights, stage.tolerance)
             if len(self) >= 4 and len(level.weights[0]) == len(self._shots[0].measured):
                 self.gains = residuals.line_gains()
                 level.divide_lines(self.gains)

@@ -14,6 +14,8 @@ class Stage:
     evaluations: int
     variation: float
     """The weight of the template's total variation."""
+    tolerance: float = 3
+    """A place in a blade counts half where its squared misfit is this many times the mean."""
     blind: bool = False
     """Whether the fields so far are a mere guess, from which no prior or weight is to be learned."""
 
@@ -33,13 +35,15 @@ class Ladder:
     """Pixels along the longest side of the resulting fields."""
 
 
+# A vessel that flashes would catch a coarse field, so early stages ignore what disagrees. A beating heart
+# disagrees until its field is found, so late stages do not.
 BLADES = Ladder(
     stages=(
         Stage(32, 8, 14, 10, blind=True),
         Stage(64, 12, 15, 20),
         Stage(64, 20, 15, 20),
-        Stage(128, 33, 12, 40),
-        Stage(128, 33, 18, 40),
+        Stage(128, 33, 12, 40, tolerance=50),
+        Stage(128, 33, 18, 40, tolerance=50),
     ),
     smoothness=2,
     corner=6,

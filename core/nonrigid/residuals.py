@@ -11,8 +11,6 @@ LEAST_ERROR = 0.01
 """Relative to the tissue: no model is better than this, however clean the samples."""
 STRAY_MISFIT = 3
 """A shot counts fully until its squared misfit is this many times the median."""
-LOCAL_TOLERANCE = 50
-"""A place in a blade counts half where its squared misfit is this many times the mean."""
 
 
 class Residuals:
@@ -31,7 +29,7 @@ class Residuals:
         """(shot,) from 0 to 1."""
         return (STRAY_MISFIT * np.median(self._misfits) / self._misfits).clip(max=1) ** 2
 
-    def local_weights(self, shot_weights: np.ndarray) -> list[Array]:
+    def local_weights(self, shot_weights: np.ndarray, tolerance: float) -> list[Array]:
         """(line, sample) for each blade, over its own coarse image in the FFT's order."""
         fft, ndimage = (scipy_module(name, self._residuals[0]) for name in ("fft", "ndimage"))
         weights = []
@@ -39,7 +37,7 @@ class Residuals:
             widths = (0.7, residual.shape[-1] / 40)
             local = ndimage.gaussian_filter(energy(fft.ifft2(residual), 0), widths, mode="wrap")
             usual = float(self._misfits.mean() * count) / local.size**2
-            weights.append(float(weight) / (1 + local / (LOCAL_TOLERANCE * usual)))
+            weights.append(float(weight) / (1 + local / (tolerance * usual)))
         return weights
 
     def line_gains(self) -> np.ndarray:
