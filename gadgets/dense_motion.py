@@ -11,6 +11,9 @@ from mocostream.core.nonrigid.fields import linear_resize
 from mocostream.core.rigid.poses import relative_to, turn
 from mocostream.gadgets.messages import Motion, Shot
 
+STRAY_WEIGHT = 0.25
+"""A shot of less weight is an outlier as a whole."""
+
 
 def checked(shot: Shot, gadget: str) -> Shot:
     """The shot, if it has coil maps or is a blade of one channel."""

@@ -57,7 +57,7 @@ class Registration(Gadget):
     matrix: Annotated[int, Field(ge=16, le=256)] = 64
     """Pixels along the longest side of the images that are registered."""
     rounds: Annotated[int, Field(ge=0, le=10)] = 0
-    """How often, after the last shot, an image is recovered through the fields and all are registered to it."""
+    """How often an image is then recovered through the fields, and all shots are registered to it."""
 
     @abstractmethod
     def method(self) -> tuple[Method, Path | None]:

@@ -1,6 +1,6 @@
 """Sampling images between their pixels, each way with its exact adjoint.
 
-Positions are (axis, *points) pixel indices, components x, y[, z]. Beyond its border an image repeats its edge.
+Positions are (axis, *points) pixel indices, components x, y[, z]. An image repeats its edge outward.
 """
 
 from functools import reduce

@@ -17,7 +17,7 @@ from mocostream.core.nonrigid.interpolation import LinearTaps, Oversampling
 from mocostream.core.nonrigid.lattice import LatticeToPoints
 
 REACH, FADE = 0.9, 0.15
-"""Samples fade out over this share of a level's k-space, up to that: beyond, a warp brings in finer detail."""
+"""Samples fade out over this share of a level's k-space, up to that: warps bring finer detail in."""
 
 
 class Level:

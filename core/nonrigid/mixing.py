@@ -74,13 +74,13 @@ def _compared(images: Array, problem: MovingProblem) -> tuple[Array, Array]:
     return linear_resize(shares, images.shape[1:]), linear_resize(doubt, images.shape[1:])
 
 
-def disagreement(problem: MovingProblem, common: Array, real: bool) -> float:
-    """How far the shots depart from their `common` image where they do so most, relative to the tissue."""
+def disagreement(problem: MovingProblem, common: Array, members: Sequence[int], real: bool) -> float:
+    """How far these shots depart from their `common` image where they do so most, relative to the tissue."""
     brightness = ratio(energy(common), abs(common).sum())
     image = ratio(common, brightness)
     targets = [ratio(each.data, brightness) for each in problem.encodings]
-    steps = (_Group(problem, [index], targets).step(image) for index in problem.everyone)
-    squares = sum(abs(step.real if real else step) ** 2 for step in steps) / len(targets)
+    steps = (_Group(problem, [index], targets).step(image) for index in members)
+    squares = sum(abs(step.real if real else step) ** 2 for step in steps) / len(members)
     return float(scipy_module("ndimage", common).gaussian_filter(squares, 1).max()) ** 0.5
 
 

@@ -34,7 +34,7 @@ class Priors:
     """All in the units of the misfit."""
 
     variation: tuple[float, ...]
-    """The weight of the total variation of the template's real part and, if it has one, its imaginary part."""
+    """Weights of the total variation of the template's real part and, if it has one, its imaginary part."""
     waves: Waves
     modes: Modes
     error: float

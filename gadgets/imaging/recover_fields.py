@@ -15,7 +15,7 @@ from mocostream.core.nonrigid.problem import MovingProblem, inverted_mm
 from mocostream.core.recovery.misfit import RADIUS, misfit
 from mocostream.core.recovery.solver import conjugate_gradients
 from mocostream.gadgets.delivery import deliver, output_pixels
-from mocostream.gadgets.dense_motion import checked, levelled
+from mocostream.gadgets.dense_motion import STRAY_WEIGHT, checked, levelled
 from mocostream.gadgets.imaging.recover import Recover
 from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Series, Shot
 from mocostream.gadgets.stack import Stack
@@ -40,7 +40,7 @@ class RecoverFields(Recover):
     cg_steps: Annotated[int, Field(ge=1, le=30)] = 1
     """Conjugate-gradient steps in each iteration."""
     mixing_rounds: Annotated[int, Field(ge=0, le=50)] = 12
-    """Rounds in which each shot keeps an image of its own and borrows from those like it; 0 turns that off."""
+    """Rounds in which each shot keeps an image of its own and borrows from those like it; 0 for none."""
     mixing_threshold: Annotated[float, Field(ge=0, le=10)] = 0.06
     """Those rounds run only if the shots disagree somewhere by this share of the tissue's brightness."""
     every_state: bool = False
@@ -91,8 +91,9 @@ class RecoverFields(Recover):
         problem = MovingProblem(shots, grid, grid, backward, motion.weights)
         noise = problem.noise_gain * _noise(shots)
         image = self.run_admm(problem.normal, problem.rhs(), noise, blades, self.iterations).image
-        may_mix = self.mixing_rounds and len(shots) > 1 and image.size <= MIXED_PIXELS
-        if may_mix and disagreement(centre.problem, centre.image, blades) > self.mixing_threshold:
+        trusted = [index for index, weight in enumerate(motion.weights) if weight > STRAY_WEIGHT]
+        may_mix = self.mixing_rounds and len(trusted) > 1 and image.size <= MIXED_PIXELS
+        if may_mix and disagreement(centre.problem, centre.image, trusted, blades) > self.mixing_threshold:
             return own_images(problem, image, motion.reference, self.mixing_rounds, blades)
         return [image] * len(shots)
 

@@ -10,10 +10,8 @@ from mocostream.core.errors import Refusal
 from mocostream.core.nonrigid.fitting import FieldFit
 from mocostream.gadgets import limits
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.dense_motion import at_rest, checked, fields_of
+from mocostream.gadgets.dense_motion import STRAY_WEIGHT, at_rest, checked, fields_of
 from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
-
-STRAY_WEIGHT = 0.25
 
 
 class RefineFields(Gadget):
