@@ -16,7 +16,7 @@ from mocostream.core.density import density_weights
 from mocostream.core.fourier import centred
 from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.fields import linear_resize
-from mocostream.core.recovery.sampling import sampling
+from mocostream.core.recovery.sampling import Operator, sampling
 
 SQUEEZE_MARGIN = 1.15
 """Points across a blade lie this much closer than a still image needs, for tissue that is squeezed."""
@@ -94,6 +94,10 @@ class BladeEncoding:
         parts = xp.concatenate([lines.real, -lines.imag] if real else [lines, 1j * lines])
         return (self._waves.T @ parts.view("float32")).view(parts.dtype) * self._areas
 
+    def gram(self, weights: Array) -> Operator:
+        """image -> adjoint(weights * forward(image)), for complex images."""
+        return lambda image: self.adjoint(weights * self.forward(image), False)
+
 
 class StateEncoding:
     """The same for a shot of any trajectory that has coil maps. Its points are the pixels of `level`."""
@@ -116,6 +120,10 @@ class StateEncoding:
     def adjoint(self, samples: Array, real: bool) -> Array:
         image = (self._sampling.adjoint(samples * self._area) * self.maps.conj()).sum(0)
         return image.real if real else image
+
+    def gram(self, weights: Array) -> Operator:
+        convolve = self._sampling.gram(weights * self._area**2)
+        return lambda image: sum(gain.conj() * convolve(gain * image) for gain in self.maps)
 
 
 Encoding = BladeEncoding | StateEncoding

@@ -9,8 +9,10 @@ from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, scipy_module
+from mocostream.core.arrays import Array, namespace, on_host, scipy_module
 
+BLOCK = 2**16
+"""Points that the host interpolates at once, so that they stay in its cache."""
 NEUTRAL_FRACTION = 0.5 - 12**-0.5
 """This far between two pixels, linear interpolation blurs as much as it does on average."""
 
@@ -75,7 +77,7 @@ class LinearTaps:
     def __init__(self, positions: Array, shape: tuple[int, ...]) -> None:
         xp = namespace(positions)
         exact = xp.float32 if prod(shape) <= 2**24 else xp.float64
-        cells, self._fractions = 0, []
+        cells, self._fractions, positions = 0, [], xp.ascontiguousarray(positions)
         for size, position in zip(shape, positions[::-1], strict=True):
             below = xp.floor(position).clip(0, max(size - 2, 0))
             self._fractions.append((position - below).clip(0, 1).astype(xp.float32, copy=False))
@@ -85,11 +87,18 @@ class LinearTaps:
         self._offsets = [sum(corner) for corner in product(*steps)]
 
     def forward(self, image: Array) -> Array:
-        return reduce(_blended, self._fractions[::-1], self._corners(image))[0]
+        cells, flat = self._cells.ravel(), image.ravel()
+        length, values = BLOCK if on_host(image) else len(cells), []
+        for block in (slice(first, first + length) for first in range(0, len(cells), length)):
+            fractions = [fraction.ravel()[block] for fraction in self._fractions[::-1]]
+            values += reduce(_blended, fractions, self._corners(flat, cells[block]))
+        return (values[0] if len(values) == 1 else namespace(image).concatenate(values)).reshape(
+            self._cells.shape
+        )
 
     def with_slopes(self, image: Array) -> tuple[Array, list[Array]]:
         """The values, and their derivatives by each component of the positions."""
-        values = self._corners(image)
+        values = self._corners(image.ravel(), self._cells)
         slopes: list[list[Array]] = []
         for fraction in self._fractions[::-1]:
             rises = [above - below for below, above in zip(values[::2], values[1::2], strict=True)]
@@ -109,9 +118,8 @@ class LinearTaps:
             for offset, share in zip(self._offsets, shares, strict=True):
                 np.add.at(target[offset:], cells, share.ravel())
 
-    def _corners(self, image: Array) -> list[Array]:
-        flat = image.ravel()
-        return [flat[offset:].take(self._cells) for offset in self._offsets]
+    def _corners(self, flat: Array, cells: Array) -> list[Array]:
+        return [flat[offset:].take(cells) for offset in self._offsets]
 
 
 def _divided(share: Array, fraction: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The weighted least-squares problem that the samples of a deforming object pose."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 
 from mocostream.core.arrays import Array, energy, namespace
@@ -8,6 +9,7 @@ from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.encodings import Samples, encodings_of, places, shares_of_kspace
 from mocostream.core.nonrigid.fields import in_mm, in_pixels, invert, scale_components
 from mocostream.core.nonrigid.interpolation import LinearTaps, Oversampling
+from mocostream.core.recovery.sampling import Operator
 
 INVERSION_ROUNDS = 10
 
@@ -78,7 +80,14 @@ class MovingProblem:
         weighted = [weights * each.data for weights, each in zip(self.weights, self.encodings, strict=True)]
         return self.adjoint(weighted, self.everyone)
 
+    @cached_property
+    def _grams(self) -> list[Operator]:
+        return [each.gram(weights) for each, weights in zip(self.encodings, self.weights, strict=True)]
+
     def normal(self, image: Array) -> Array:
-        predicted = self.forward(image, self.everyone)
-        weighted = [weights * each for weights, each in zip(self.weights, predicted, strict=True)]
-        return self.adjoint(weighted, self.everyone, image.dtype.kind != "c")
+        """Of a complex image."""
+        fine = self._oversampling.forward(image)
+        total = namespace(fine).zeros(fine.shape, fine.dtype)
+        for taps, gram in zip(self._taps, self._grams, strict=True):
+            taps.add_adjoint(gram(taps.forward(fine)), total)
+        return self._oversampling.adjoint(total)

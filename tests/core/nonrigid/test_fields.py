@@ -99,3 +99,9 @@ def test_resizing_keeps_the_motion_in_millimetres():
     found = fields.in_mm(fields.resize_fields(field, finer.shape), grid)
     expected = np.tensordot(matrix, finer.positions(), 1)
     np.testing.assert_allclose(found[:, 2:-2, 2:-2], expected[:, 2:-2, 2:-2], atol=1e-3)
+
+
+def test_a_large_image_is_warped_in_blocks_that_join():
+    image = np.random.default_rng(0).random((300, 260), np.float32)
+    shift = np.stack([np.ones_like(image), np.zeros_like(image)])
+    np.testing.assert_allclose(fields.warp(image, shift)[:, :-1], image[:, 1:], atol=1e-6)

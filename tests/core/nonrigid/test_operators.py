@@ -99,6 +99,15 @@ def test_moving_problem_has_an_exact_adjoint(kind, real):
     assert (there.real if real else there) == pytest.approx(back, rel=1e-3)
 
 
+@pytest.mark.parametrize("kind", ["blades", "states", "volume"])
+def test_the_normal_operator_equals_its_two_halves(kind):
+    shots, grid = shots_of(kind)
+    problem, image = MovingProblem(shots, grid, grid, shears(grid), [1, 0.3, 1]), noise(grid.shape)
+    weighted = list(map(np.multiply, problem.weights, problem.forward(image, problem.everyone)))
+    expected = problem.adjoint(weighted, problem.everyone)
+    assert np.linalg.norm(problem.normal(image) - expected) < 2e-3 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("kind", ["blades", "volume"])
 def test_a_lattice_reaches_each_encodings_points(kind):
     shots, grid = shots_of(kind)
