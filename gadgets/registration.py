@@ -120,7 +120,7 @@ class _Found:
         rhs = problem.rhs()
         rhs = ratio(rhs, abs(rhs).max())
         image = admm(problem.normal, rhs, shrink_total_variation, SHRINKAGE, PENALTY, ITERATIONS).image
-        fields = namespace(image).concatenate([motion.fields[:1], self._registered(image, None, 1, level)])
+        fields = namespace(image).concatenate([self._fields[:1], self._registered(image, None, 1, level)])
         return replace(motion, fields=fields)
 
     def _registered(self, reference: Array, coverage: Array | None, first: int, level: Grid) -> Array:

@@ -164,12 +164,12 @@ class FieldFit:
         else:
             modes = Modes.learned(lattices, waves, EVIDENCE_SHARE * curvature / error)
         weight = stage.variation * (level.noise + MODEL_ERROR**2 * pixels)
-        weights, phase = (weight,), None
+        weights, phase = [weight], None
         if self.template.dtype.kind == "c":
             template = self._template_on(level.grid)
             phase = _smooth_phase(template)
             sizes = [variation(part)[0] for part in ((template / phase).real, (template / phase).imag)]
-            weights = (weight, weight * min(max(sizes[0] / (sizes[1] + 1e-9), 1), IMAGINARY_WEIGHT))
+            weights.append(weight * min(max(sizes[0] / (sizes[1] + 1e-9), 1), IMAGINARY_WEIGHT))
         return Objective(level, Priors(weights, waves, modes, error, curvature), phase, lattices)
 
     def _review(self, level: Level, stage: Stage) -> None:

@@ -4,6 +4,7 @@ It is the squared misfit of the samples, plus the template's total variation, pl
 fields.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -33,7 +34,7 @@ def variation(image: Array) -> tuple[float, Array]:
 class Priors:
     """All in the units of the misfit."""
 
-    variation: tuple[float, ...]
+    variation: Sequence[float]
     """Weights of the total variation of the template's real part and, if it has one, its imaginary part."""
     waves: Waves
     modes: Modes

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from math import prod
 
+import numpy as np
+
 from mocostream.core.arrays import Array, energy, namespace
 from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.encodings import Samples, encodings_of, places, shares_of_kspace
@@ -41,7 +43,7 @@ class MovingProblem:
     """
 
     def __init__(
-        self, shots: Sequence[Samples], grid: Grid, level: Grid, backward_mm: Array, weights: Sequence[float]
+        self, shots: Sequence[Samples], grid: Grid, level: Grid, backward_mm: Array, weights: np.ndarray
     ) -> None:
         xp = namespace(backward_mm)
         self.level, self.everyone = level, range(len(shots))

@@ -59,7 +59,8 @@ class RecoverFields(Recover):
                 motion = message
 
     def _images(self, shots: list[Shot], motion: Motion | None) -> Iterator[Message]:
-        grid, states, coarse = shots[0].view.grid, [], None
+        grid, coarse = shots[0].view.grid, None
+        states: list[Array] = []
         if motion is not None and len(motion.poses) == len(shots):
             coarse, xp = motion.fields, namespace(shots[0].data)
             fields = [remove_folds(field) for field in in_pixels(linear_resize(coarse, grid.shape), grid)]

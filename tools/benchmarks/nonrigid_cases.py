@@ -49,7 +49,7 @@ def _variants(name: str, scan: SimulatedScan) -> Iterator[tuple[Reconstruction, 
         yield reconstruct(simulated_messages(scan), chain, device="cpu", threads=1), process_time() - began
 
 
-def score_scan(chain: str, protocol: Protocol, seed: int) -> list[tuple[float, ...]]:
+def score_scan(chain: str, protocol: Protocol, seed: int) -> list[tuple[float, float, float, float]]:
     """For each variant: the NRMSE with and without correction, the fields' error in pixels, and the time."""
     scan, rows = simulate(replace(protocol, seed=seed)), []
     truth, true_fields = scan.truth[0], np.asarray(scan.fields)
