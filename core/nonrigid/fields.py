@@ -4,9 +4,11 @@ A field is (axis, [z,] y, x) float32 in pixels, with components x, y[, z]: tissu
 lies at u + field(u). Beyond its border, an image or a field repeats its edge.
 """
 
+import numpy as np
+
 from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.grid import Grid
-from mocostream.core.nonrigid.interpolation import CubicTaps, LinearTaps, taps
+from mocostream.core.nonrigid.interpolation import CubicTaps, LinearTaps, along_axes, tap_matrix
 
 SMALLEST_JACOBIAN = 0.05
 """Tissue is never squeezed to less than this share of its area or volume."""
@@ -103,14 +105,14 @@ def remove_folds(field: Array) -> Array:
 
 def linear_resize(array: Array, shape: tuple[int, ...]) -> Array:
     """Linear interpolation of the last axes to `shape`, over the same view and about pixel N // 2."""
-    xp = namespace(array)
-    for axis, new in enumerate(shape, array.ndim - len(shape)):
-        old = array.shape[axis]
-        if old != new:
-            indices, shares = taps((xp.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False)
-            below, above = shares.reshape((2, new) + (1,) * (array.ndim - axis - 1))
-            array = array.take(indices[0], axis) * below + array.take(indices[1], axis) * above
-    return array
+    xp, given = namespace(array), array.shape[-len(shape) :]
+    if given == tuple(shape):
+        return array
+    matrices = [
+        xp.asarray(tap_matrix((np.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False))
+        for old, new in zip(given, shape, strict=True)
+    ]
+    return along_axes(matrices, array)
 
 
 def scale_components(fields: Array, factors: tuple[float, ...]) -> Array:

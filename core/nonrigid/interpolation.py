@@ -17,7 +17,7 @@ NEUTRAL_FRACTION = 0.5 - 12**-0.5
 """This far between two pixels, linear interpolation blurs as much as it does on average."""
 
 
-def taps(position: Array, size: int, cubic: bool) -> tuple[Array, Array]:
+def _taps(position: Array, size: int, cubic: bool) -> tuple[Array, Array]:
     """(tap, point) indices along one axis, and their linear or Catmull-Rom weights."""
     xp = namespace(position)
     position = position.astype(xp.float32, copy=False).clip(0, size - 1)
@@ -32,10 +32,10 @@ def taps(position: Array, size: int, cubic: bool) -> tuple[Array, Array]:
     return (below.astype(xp.int32) + steps).clip(0, size - 1), xp.stack(shares)
 
 
-def cubic_matrix(position: np.ndarray, size: int) -> np.ndarray:
-    """(point, size) Catmull-Rom interpolation along one axis."""
+def tap_matrix(position: np.ndarray, size: int, cubic: bool = True) -> np.ndarray:
+    """(point, size) interpolation along one axis."""
     matrix = np.zeros((len(position), size), np.float32)
-    for columns, shares in zip(*taps(position, size, cubic=True), strict=True):
+    for columns, shares in zip(*_taps(position, size, cubic), strict=True):
         matrix[np.arange(len(position)), columns] += shares
     return matrix
 
@@ -56,7 +56,7 @@ class CubicTaps:
         self._points, count = positions.shape[1:], positions[0].size
         columns, weights = xp.zeros((1, count), xp.int32), xp.ones((1, count), xp.float32)
         for size, position in zip(shape, positions[::-1], strict=True):
-            indices, shares = taps(position.ravel(), size, cubic=True)
+            indices, shares = _taps(position.ravel(), size, cubic=True)
             columns = (columns[:, None] * size + indices).reshape(-1, count)
             weights = (weights[:, None] * shares).reshape(-1, count)
         rows = xp.arange(count + 1, dtype=xp.int32 if weights.size < 2**31 else xp.int64) * len(weights)

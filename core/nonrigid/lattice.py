@@ -12,7 +12,7 @@ import numpy as np
 from mocostream.core.arrays import Array, namespace, to_host
 from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.encodings import Encoding, turned_mesh
-from mocostream.core.nonrigid.interpolation import CubicTaps, along_axes, cubic_matrix
+from mocostream.core.nonrigid.interpolation import CubicTaps, along_axes, tap_matrix
 
 TURNED_SPACING = 0.8
 """Of a lattice that is turned with a blade, relative to the lattice that it is interpolated from."""
@@ -35,7 +35,7 @@ def node_places(grid: Grid, counts: tuple[int, ...]) -> list[np.ndarray]:
 def _between(nodes: list[np.ndarray], places: list[np.ndarray], like: Array) -> list[Array]:
     """One interpolation matrix for each axis."""
     return [
-        namespace(like).asarray(cubic_matrix((wanted - given[0]) / (given[1] - given[0]), len(given)))
+        namespace(like).asarray(tap_matrix((wanted - given[0]) / (given[1] - given[0]), len(given)))
         for given, wanted in zip(nodes, places, strict=True)
     ]
 
