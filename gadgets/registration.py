@@ -14,7 +14,7 @@ from mocostream.core.arrays import Array, namespace, ratio
 from mocostream.core.fourier import to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.encodings import coarser, maps_on
-from mocostream.core.nonrigid.fields import in_mm, remove_folds
+from mocostream.core.nonrigid.fields import compose, in_mm, in_pixels, invert, remove_folds
 from mocostream.core.nonrigid.problem import MovingProblem, inverted_mm
 from mocostream.core.recovery.priors import shrink_total_variation
 from mocostream.core.recovery.problem import Problem
@@ -120,8 +120,11 @@ class _Found:
         rhs = problem.rhs()
         rhs = ratio(rhs, abs(rhs).max())
         image = admm(problem.normal, rhs, shrink_total_variation, SHRINKAGE, PENALTY, ITERATIONS).image
-        fields = namespace(image).concatenate([self._fields[:1], self._registered(image, None, 1, level)])
-        return replace(motion, fields=fields)
+        # That image has drifted toward the shots' mean geometry, so the first shot's field is taken out.
+        first, *others = in_pixels(self._registered(image, None, 0, level), level)
+        back = invert(first)
+        fields = namespace(image).stack([0 * first, *(remove_folds(compose(back, each)) for each in others)])
+        return replace(motion, fields=in_mm(fields, level))
 
     def _registered(self, reference: Array, coverage: Array | None, first: int, level: Grid) -> Array:
         """Fields in mm to the shots from `first` on, their poses included."""
