@@ -1,6 +1,8 @@
 """Finding the library that an array belongs to, so that each algorithm is written once."""
 
+from collections.abc import Sequence
 from importlib import import_module
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +37,14 @@ def energy(array: Array, axis: int | tuple[int, ...] | None = None) -> Array:
 def root_sum_of_squares(images: Array) -> Array:
     """Over the first axis."""
     return namespace(images).sqrt(energy(images, 0))
+
+
+def along_axes(matrices: Sequence[Array], array: Array) -> Array:
+    """Multiply each of the last axes of `array` by its own (new, old) matrix."""
+    for axis, matrix in enumerate(matrices[:-1], array.ndim - len(matrices)):
+        before, after = array.shape[:axis], array.shape[axis + 1 :]
+        array = (matrix @ array.reshape(prod(before), -1, prod(after))).reshape(*before, -1, *after)
+    return (array.reshape(-1, array.shape[-1]) @ matrices[-1].T).reshape(*array.shape[:-1], -1)
 
 
 def phasor(angle: Array) -> Array:

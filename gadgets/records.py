@@ -65,7 +65,6 @@ class Flag(IntFlag):
     REVERSE = 1 << 21
     NAVIGATOR = 1 << 22
     PHASE_CORRECTION = 1 << 23
-    LAST_IN_MEASUREMENT = 1 << 24
     HP_FEEDBACK = 1 << 25
     DUMMY = 1 << 26
     RT_FEEDBACK = 1 << 27

@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace, ratio
+from mocostream.core.arrays import Array, along_axes, energy, namespace, ratio, root_sum_of_squares
 from mocostream.core.density import density_weights
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
@@ -39,17 +39,10 @@ class SmoothMaps:
         self._likelihood = xp.asarray((1 + squares) ** -2, xp.float32)
 
     def forward(self, coefficients: Array) -> Array:
-        return _along_axes(self._bases, coefficients * self._likelihood)
+        return along_axes(self._bases, coefficients * self._likelihood)
 
     def adjoint(self, maps: Array) -> Array:
-        return _along_axes([basis.T for basis in self._bases], maps) * self._likelihood
-
-
-def _along_axes(matrices: list[Array], array: Array) -> Array:
-    for axis, matrix in enumerate(matrices[:-1], 1):
-        before, after = array.shape[:axis], array.shape[axis + 1 :]
-        array = (matrix @ array.reshape(prod(before), -1, prod(after))).reshape(*before, -1, *after)
-    return (array.reshape(-1, array.shape[-1]) @ matrices[-1].T).reshape(*array.shape[:-1], -1)
+        return along_axes([basis.T for basis in self._bases], maps) * self._likelihood
 
 
 def sensitivities(grid: Grid, k: Array, data: Array, size: int) -> Array:
@@ -78,7 +71,7 @@ def sensitivities(grid: Grid, k: Array, data: Array, size: int) -> Array:
     waves = tuple(min(WAVES, length) for length in coarse.shape)
     coefficients = _invert(operator.gram(weights), aliased, SmoothMaps(coarse.shape, waves, data))
     maps = SmoothMaps(grid.shape, waves, data).forward(coefficients)
-    return ratio(maps, xp.sqrt(energy(maps, 0)))
+    return ratio(maps, root_sum_of_squares(maps))
 
 
 def _folds(spread: Array, grid: Grid) -> bool:

@@ -6,9 +6,9 @@ lies at u + field(u). Beyond its border, an image or a field repeats its edge.
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, scipy_module
+from mocostream.core.arrays import Array, along_axes, namespace, scipy_module
 from mocostream.core.grid import Grid
-from mocostream.core.nonrigid.interpolation import CubicTaps, LinearTaps, along_axes, tap_matrix
+from mocostream.core.nonrigid.interpolation import CubicTaps, LinearTaps, tap_matrix
 
 SMALLEST_JACOBIAN = 0.05
 """Tissue is never squeezed to less than this share of its area or volume."""

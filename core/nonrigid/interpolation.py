@@ -40,14 +40,6 @@ def tap_matrix(position: np.ndarray, size: int, cubic: bool = True) -> np.ndarra
     return matrix
 
 
-def along_axes(matrices: list[Array], array: Array) -> Array:
-    """Multiply each of the last axes of `array` by its own (new, old) matrix."""
-    for axis, matrix in enumerate(matrices[:-1], array.ndim - len(matrices)):
-        before, after = array.shape[:axis], array.shape[axis + 1 :]
-        array = (matrix @ array.reshape(prod(before), -1, prod(after))).reshape(*before, -1, *after)
-    return (array.reshape(-1, array.shape[-1]) @ matrices[-1].T).reshape(*array.shape[:-1], -1)
-
-
 class CubicTaps:
     """Catmull-Rom interpolation of one real or complex image of `shape`."""
 

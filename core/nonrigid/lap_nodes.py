@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, ratio
+from mocostream.core.arrays import Array, along_axes, namespace, ratio
 from mocostream.core.nonrigid.fields import linear_resize
-from mocostream.core.nonrigid.interpolation import along_axes
 
 SOLVER_STEPS = 16
 STIFFNESS = 40.0

@@ -9,10 +9,10 @@ from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, to_host
+from mocostream.core.arrays import Array, along_axes, namespace, to_host
 from mocostream.core.grid import Grid
 from mocostream.core.nonrigid.encodings import Encoding, turned_mesh
-from mocostream.core.nonrigid.interpolation import CubicTaps, along_axes, tap_matrix
+from mocostream.core.nonrigid.interpolation import CubicTaps, tap_matrix
 
 TURNED_SPACING = 0.8
 """Of a lattice that is turned with a blade, relative to the lattice that it is interpolated from."""

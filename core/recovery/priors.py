@@ -1,11 +1,12 @@
 """What images are expected to look like, each as a shrinkage for the solver."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pywt
 
-from mocostream.core.arrays import Array, namespace
+from mocostream.core.arrays import Array, along_axes, namespace
 
 WAVELET = "bior4.4"
 COARSER_LEVEL_SHARE = 0.5
@@ -13,7 +14,7 @@ COARSER_LEVEL_SHARE = 0.5
 
 
 @lru_cache(64)
-def _filter_bank(size: int, xp: object) -> tuple[Array, Array]:
+def _filter_bank(size: int, xp: Any) -> tuple[Array, Array]:
     """One periodic level along one axis as matrices: analysis, and the synthesis that inverts it."""
     identity, zeros = np.eye(size), np.zeros((size // 2, size // 2))
     analysis = np.vstack(pywt.dwt(identity, WAVELET, "periodization", axis=0))
@@ -21,32 +22,21 @@ def _filter_bank(size: int, xp: object) -> tuple[Array, Array]:
     synthesis = np.hstack(
         [pywt.idwt(*bands, WAVELET, "periodization", axis=0) for bands in ((half, zeros), (zeros, half))]
     )
-    return tuple(xp.asarray(matrix, np.float32) for matrix in (analysis, synthesis))  # type: ignore[attr-defined]
-
-
-def _along_each_axis(parts: Array, inverse: bool) -> Array:
-    """Transform real (part, *shape) by one level."""
-    xp, shape = namespace(parts), parts.shape
-    for axis in range(1, parts.ndim):
-        matrix = _filter_bank(shape[axis], xp)[inverse]
-        if axis == parts.ndim - 1:
-            parts = parts.reshape(-1, shape[axis]) @ matrix.T
-        else:
-            parts = matrix @ parts.reshape(-1, shape[axis], int(np.prod(shape[axis + 1 :])))
-        parts = parts.reshape(shape)
-    return parts
+    return tuple(xp.asarray(matrix, np.float32) for matrix in (analysis, synthesis))
 
 
 def _shrink_levels(parts: Array, threshold: float, levels: int) -> Array:
+    """`parts` is real (part, *shape): the real part, and the imaginary one if there is any."""
     xp = namespace(parts)
-    bands = _along_each_axis(parts, inverse=False)
+    analysis, synthesis = zip(*(_filter_bank(size, xp) for size in parts.shape[1:]), strict=True)
+    bands = along_axes(analysis, parts)
     coarse = (slice(None), *(slice(size // 2) for size in parts.shape[1:]))
     approximation = bands[coarse].copy()
     bands *= 1 - threshold / xp.maximum(xp.sqrt((bands * bands).sum(0)), threshold)
     if levels > 1:
         approximation = _shrink_levels(approximation, threshold * COARSER_LEVEL_SHARE, levels - 1)
     bands[coarse] = approximation
-    return _along_each_axis(bands, inverse=True)
+    return along_axes(synthesis, bands)
 
 
 def shrink_wavelets(image: Array, threshold: float, iteration: int, levels: int = 3) -> Array:

@@ -6,6 +6,7 @@ import pytest
 from scipy import ndimage
 
 from mocostream.chains.api import reconstruct
+from mocostream.chains.device import to_gpu
 from mocostream.chains.loading import load_chain, parse_chain
 from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
@@ -68,9 +69,9 @@ def test_each_motion_gadget_helps_without_the_others(steps, share):
 
 
 @pytest.mark.parametrize("blades", [5, 10])
-def test_attention_corrects_a_heartbeat(blades):
+def test_attention_corrects_a_heartbeat(blades, device):
     scan = scanned(replace(BREATHING, motion="heartbeat", shots=blades, lines=24, golden=True))
-    result = run(scan, "attention")
+    result = run(scan, "attention", device=device)
     assert nrmse(result.corrected[0], scan.truth[0]) < 0.45 * nrmse(result.uncorrected[0], scan.truth[0])
 
 
@@ -180,7 +181,7 @@ def test_one_state_gives_a_still_image():
     assert not result.motion[0].fields.any() and not result.warnings
 
 
-def test_undersampled_volumes_are_registered_and_recovered():
+def test_undersampled_volumes_are_registered_and_recovered(device):
     rng, grid = np.random.default_rng(0), Grid((16, 24, 20), (64, 72, 80))
     inside = ((grid.positions().T / grid.fov_mm[::-1]) ** 2).sum(-1).T < 0.16
     body = ndimage.gaussian_filter(
@@ -195,7 +196,7 @@ def test_undersampled_volumes_are_registered_and_recovered():
         common = {"key": Key(), "view": view, "expected": 2, "noise": 0.0, "colouring": np.ones((1, 1))}
         measured, maps = np.ones(data.shape[1:], np.float32), np.ones((1, *grid.shape), np.complex64)
         stream.append(Shot(index=index, data=data, k=k[lines], measured=measured, maps=maps, **common))
-    stream = iter([*stream, EndOfImage(Key())])
+    stream = iter([*map(to_gpu if device == "cuda" else replace, stream), EndOfImage(Key())])
     for gadget in load_chain("cine").gadgets[-3:]:
         stream = gadget(stream)
     corrected, uncorrected = (each for each in stream if isinstance(each, Image))

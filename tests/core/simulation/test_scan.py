@@ -32,7 +32,9 @@ def test_a_blob_goes_where_the_field_says(motion):
     assert min(jacobian_determinant(field / 3.75).min() for field in scan.fields) > 0
     for data, k, field in zip(scan.data[0, :, 0], scan.k, scan.fields, strict=True):
         centre = np.linalg.lstsq(-2 * np.pi * k[:, 65], np.angle(data[:, 65]))[0]
-        np.testing.assert_allclose(centre, field[:, 32 - 8, 32 + 8] + (30, -30), atol=0.6)
+        signal = blob[::2, ::2] * jacobian_determinant(field / 3.75)
+        places = field + np.stack([x, y])[:, ::2, ::2]
+        np.testing.assert_allclose(centre, (places * signal).sum((1, 2)) / signal.sum(), atol=0.25)
 
 
 def test_the_noise_scan_has_the_covariance_of_the_noise_in_the_data():
