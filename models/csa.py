@@ -14,15 +14,16 @@ from mocostream.core.nonrigid.lap_kspace import Pairs
 from mocostream.core.nonrigid.lap_spectra import Spectra
 from mocostream.models.csa_refinement import refined
 from mocostream.models.storage import Weights
-from mocostream.models.tensors import doubled, exponential, pull, through
+from mocostream.models.tensors import doubled, exponential, pull, resized, through
 from mocostream.models.unet import UNet
 
-ROUNDS = 3
-"""The network sees the images this often, each time as its earlier answers left them."""
+ROUNDS = 2
+"""The network sees the images this often at each size, each time as its earlier answers left them."""
 
 SIDES = (96, 256)
 """Images are resampled so that their longer side lies in this range."""
 
+COARSEST_SIDE = 32
 FRAMES_AT_ONCE = 32
 
 
@@ -89,13 +90,43 @@ def improved(network: UNet, frames: Frames, velocities: Tensor | None) -> Tensor
     return change if velocities is None else velocities + change
 
 
+def _shapes(extent: tuple[int, ...], multiple: int) -> list[tuple[int, ...]]:
+    """The sizes at which the network sees an image, coarsest first: large motion shows in small images."""
+    longest = min(max(max(extent), SIDES[0]), SIDES[1])
+    scales = [longest / part / max(extent) for part in (8, 4, 2, 1) if longest / part >= COARSEST_SIDE]
+    return [tuple(multiple * max(1, round(side * scale / multiple)) for side in extent) for scale in scales]
+
+
+def _tensors(spectra: Spectra, shape: tuple[int, ...]) -> tuple[Tensor, Tensor | None]:
+    images, coverage = spectra.real_images(shape)[0].copy(), spectra.coverage(shape)
+    return torch.from_dlpack(images)[:, None], None if coverage is None else torch.from_dlpack(coverage)[
+        :, None
+    ]
+
+
 @torch.no_grad()
-def predicted(network: UNet, frames: Frames) -> Tensor:
-    """Fields (frame, 2, y, x) in pixels."""
-    velocities = improved(network, frames, None)
-    for _ in range(ROUNDS - 1):
-        velocities = improved(network, frames, velocities)
-    return doubled(exponential(velocities))
+def _fields(
+    sides: tuple[Spectra, Spectra], shapes: list[tuple[int, ...]], weights: Weights, refine: bool
+) -> Tensor:
+    """(frame, 2, y, x) in pixels of the last shape, for the spectra of a reference and a sequence."""
+    velocities = None
+    for shape in shapes:
+        (reference, theirs), (moving, ours) = (_tensors(spectra, shape) for spectra in sides)
+        frames = Frames(*balanced(reference.expand_as(moving), moving), len(moving), theirs, ours)
+        if velocities is not None:
+            velocities = resized(velocities, tuple(side // 2 for side in shape))
+        # The network drifts where an image is featureless. What it says of a still image is taken off.
+        network, still = _loaded(weights, str(moving.device)), frames.reference[:1]
+        drift = improved(network, Frames(still, still, 1), None)
+        for _ in range(ROUNDS):
+            velocities = improved(network, frames, velocities) - drift
+    assert velocities is not None
+    fields = doubled(exponential(velocities))
+    return (
+        refined(frames.reference, frames.moving, fields)
+        if refine and theirs is None and ours is None
+        else fields
+    )
 
 
 def register_sequence(pairs: Pairs, weights: Weights, refine: bool) -> Array:
@@ -103,27 +134,13 @@ def register_sequence(pairs: Pairs, weights: Weights, refine: bool) -> Array:
     xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
     if len(extent) != 2:
         raise Refusal("the method csa registers 2D images; for volumes, choose lapnet")
-    multiple = 2 ** weights.size["depth"]
-    scale = min(max(max(extent), SIDES[0]), SIDES[1]) / max(extent)
-    shape = tuple(multiple * max(1, round(side * scale / multiple)) for side in extent)
-
-    def tensors(images: Array, coverage: Array | None) -> tuple[Tensor, Tensor | None]:
-        spectra = Spectra(images, coverage, shape)
-        real, kept = spectra.real_images(shape)[0], spectra.coverage(shape)
-        return torch.from_dlpack(real.copy())[:, None], None if kept is None else torch.from_dlpack(kept)[
-            :, None
-        ]
-
-    reference, theirs = tensors(pairs.reference, pairs.reference_coverage)
-    network, fields = _loaded(weights, str(reference.device)), []
+    shapes, fields = _shapes(extent, 2 ** weights.size["depth"]), []
+    reference = Spectra(pairs.reference, pairs.reference_coverage, shapes[-1])
     for first in range(0, len(pairs.moving), FRAMES_AT_ONCE):
         run = slice(first, first + FRAMES_AT_ONCE)
-        moving, ours = tensors(
-            pairs.moving[run], None if pairs.moving_coverage is None else pairs.moving_coverage[run]
+        coverage = None if pairs.moving_coverage is None else pairs.moving_coverage[run]
+        found = _fields(
+            (reference, Spectra(pairs.moving[run], coverage, shapes[-1])), shapes, weights, refine
         )
-        frames = Frames(*balanced(reference.expand_as(moving), moving), len(moving), theirs, ours)
-        found = predicted(network, frames)
-        if refine and theirs is None and ours is None:
-            found = refined(frames.reference, frames.moving, found)
         fields += [remove_folds(field) for field in resize_fields(xp.from_dlpack(found.contiguous()), extent)]
     return xp.stack(fields)

@@ -34,9 +34,14 @@ def pull(images: Tensor, fields: Tensor) -> Tensor:
     return functional.grid_sample(images, positions, padding_mode="border", align_corners=True)
 
 
+def resized(fields: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The fields of the same view with `shape` pixels."""
+    factors = fields.new_tensor([new / old for new, old in zip(shape, fields.shape[2:], strict=True)][::-1])
+    return functional.interpolate(fields * factors[:, None, None], shape, mode="bilinear")
+
+
 def doubled(fields: Tensor) -> Tensor:
-    """The fields of images of twice the size."""
-    return functional.interpolate(2 * fields, scale_factor=2, mode="bilinear")
+    return resized(fields, tuple(2 * side for side in fields.shape[2:]))
 
 
 def exponential(velocities: Tensor) -> Tensor:

@@ -26,8 +26,6 @@ class UNet(nn.Module):
     ) -> None:
         super().__init__()
         self.size = {"width": width, "depth": depth, "placement": placement, "heads": heads}
-        self.multiple = 2**depth
-        """The sides of the images must be multiples of this."""
 
         def attention(place: Placement, channels: int) -> nn.Module:
             return ConvolutiveSelfAttention(channels, heads=heads) if place == placement else nn.Identity()
@@ -49,7 +47,8 @@ class UNet(nn.Module):
     def forward(self, inputs: Tensor, length: int) -> Tensor:
         """Velocities (frame, 2, y / 2, x / 2) in their own pixels, for inputs (frame, INPUTS, y, x).
 
-        Each run of `length` frames is a sequence. Every level of the way up adds to the velocities.
+        Sides are multiples of 2 ** depth, and each run of `length` frames is a sequence. Every level of
+        the way up adds to the velocities.
         """
         features = self.before(self.embed(inputs.contiguous(memory_format=torch.channels_last)))
         skipped = []

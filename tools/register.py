@@ -1,6 +1,7 @@
 """`mocostream register`: displacement fields between plain images."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import StrEnum
 from importlib import import_module
@@ -14,6 +15,8 @@ from mocostream.tools.console import Device, DeviceOption, ForceOption
 
 if TYPE_CHECKING:
     import numpy as np
+
+MOST_WORKERS = 4
 
 
 class Method(StrEnum):
@@ -113,10 +116,13 @@ def command(
 ) -> None:
     """Find how tissue moves from one frame of each series to the others."""
     import numpy as np
+    from threadpoolctl import threadpool_limits
 
     from mocostream.chains.device import choose_device
+    from mocostream.chains.runner import available_cores
     from mocostream.core.arrays import to_host
     from mocostream.core.nonrigid.fields import remove_folds, warp
+    from mocostream.gadgets.io.sources import naming
     from mocostream.gadgets.io.staging import staged
     from mocostream.models.images import is_nifti
     from mocostream.models.registration import register
@@ -140,14 +146,18 @@ def command(
         images = source.images.reshape(-1, leading[-1], *shape)
         found = np.zeros((*images.shape[:2], dimensions, *shape), np.float32)
         others = [frame for frame in range(leading[-1]) if frame != reference]
-        for series, out in zip(images, found, strict=True):
+
+        def fill(series: np.ndarray, out: np.ndarray) -> None:
+            if method is Method.CSA:  # PyTorch's own threads spin, which is very slow when they share a core
+                import_module("torch").set_num_threads(1)
             pair = xp.asarray(series[reference]), xp.asarray(series[others])
-            try:
-                moves = register(*pair, method.value, weights=weights, refine=refine)
-            except Refusal as refusal:
-                raise Refusal(f"{frames[0]}: {refusal}") from refusal
+            moves = register(*pair, method.value, weights=weights, refine=refine)
             for frame, field in zip(others, moves, strict=True):
                 out[frame] = to_host(remove_folds(field))
+
+        workers = 1 if volumes else min(available_cores(), MOST_WORKERS)
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool, naming(frames[0]):
+            list(pool.map(fill, images, found))
         if fields:
             _write(paths[0], found.reshape(*leading, dimensions, *shape), source, volumes)
         if warped:

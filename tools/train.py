@@ -36,7 +36,7 @@ class Recipe:
     rate: float
 
 
-RECIPES = {Model.LAPNET: Recipe(3000, 6, 3e-3), Model.CSA: Recipe(3000, 8, 3e-3)}
+RECIPES = {Model.LAPNET: Recipe(3000, 6, 3e-3), Model.CSA: Recipe(5000, 8, 3e-3)}
 FINE_TUNING_RATE = 3e-4
 FOLDS = 5
 

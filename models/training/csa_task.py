@@ -15,7 +15,7 @@ from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, local_mean, pull, through
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series
-from mocostream.models.training.generated import organs, smooth_flow
+from mocostream.models.training.generated import body, organs, smooth_flow
 from mocostream.models.training.sampling import blade_coverages
 from mocostream.models.training.validation import by_network, score_pairs
 
@@ -53,13 +53,15 @@ def _sequence(series: Sequence[Series], length: int, rng: np.random.Generator) -
     shape = (CROP, CROP)
     films = [each for each in series if len(each.frames) > length] or series
     frames = organs(rng, (SIDE, SIDE))[None]
-    if series and rng.random() < 0.9:
+    if series and rng.random() < 0.85:
         frames = _window(films[int(rng.integers(len(films)))].frames, rng)
     chosen = np.sort(rng.choice(len(frames), length + 1, replace=len(frames) <= length))
     chosen = np.roll(chosen, -rng.integers(length + 1))
-    view = random_view(rng, widest=1.4 if length == 1 else 2.4)
+    view = random_view(rng, widest=rng.choice([1.4, 2.6]))
     images = recontrasted(seen_through(normalised(frames[chosen]), view, rng, CROP), rng)
-    if len(frames) <= length or rng.random() < 0.2:
+    if rng.random() < 0.35:
+        images = images * body(rng, shape)
+    if len(frames) <= length or rng.random() < 0.5:
         flow, phases = (
             smooth_flow(rng, shape, rng.uniform(0, 8)),
             np.linspace(0, rng.uniform(2, 4), length + 1),

@@ -26,7 +26,7 @@ class Series:
 def _slices(
     path: Path, subject: str, frames: np.ndarray, labels: np.ndarray | None = None
 ) -> Iterator[Series]:
-    """The series in `frames` ([[slice,] frame,] y, x) that are not blank."""
+    """The series in `frames` ([[slice,] frame,] y, x), without their blank frames."""
     if not 2 <= frames.ndim <= 4 or min(frames.shape[-2:]) < SMALLEST_SIDE:
         raise Refusal(
             f"{path}: expected ([[slice,] frame,] y, x) with sides of {SMALLEST_SIDE} or more,"
@@ -36,9 +36,12 @@ def _slices(
         raise Refusal(f"{path}: the labels are {labels.shape}, but the frames are {frames.shape}")
     shape = (1, 1, *frames.shape)[-4:]
     for index, series in enumerate(abs(frames).reshape(shape)):
-        if np.ptp(series, (1, 2)).all():
-            marks = labels.reshape(shape)[index] if labels is not None and len(series) == 2 else None
-            yield Series(subject, series, marks if marks is not None and marks.any((1, 2)).all() else None)
+        shown = series[np.ptp(series, (1, 2)) > 0]
+        marks = (
+            labels.reshape(shape)[index] if labels is not None and len(shown) == len(series) == 2 else None
+        )
+        if len(shown):
+            yield Series(subject, shown, marks if marks is not None and marks.any((1, 2)).all() else None)
 
 
 def _acdc_patient(folder: Path) -> Iterator[Series]:

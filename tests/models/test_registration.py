@@ -77,7 +77,12 @@ def test_sequences_of_blades(method, count, xp):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_blank_images_do_not_move(method):
-    assert abs(register(np.zeros((9, 40)), np.zeros((1, 9, 40)), method)).max() < 0.2
+    assert abs(register(np.zeros((9, 40)), np.zeros((1, 9, 40)), method)).max() < 0.01
+
+
+def test_the_attention_network_leaves_a_still_image_and_its_background_alone():
+    (image, _), _ = moved((96, 96))
+    assert abs(register(image, image[None], "csa", refine=False)).max() < 0.01
 
 
 def test_an_untrained_lapnet_of_any_size_is_plain_lap(tmp_path):

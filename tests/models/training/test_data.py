@@ -46,6 +46,11 @@ def test_arrays_and_nifti_give_the_same_series(tmp_path):
     np.testing.assert_array_equal([each.frames for each in series], np.tile(CYCLE, (3, 1, 1, 1)))
 
 
+def test_a_blank_frame_does_not_cost_its_series(tmp_path):
+    np.save(tmp_path / "a.npy", np.pad(CYCLE[0], [(1, 1), (0, 0), (0, 0)]))
+    np.testing.assert_array_equal(read_series([tmp_path])[0].frames, CYCLE[0])
+
+
 @pytest.mark.parametrize(
     ("array", "cause"), [(CYCLE[None], "expected"), (CYCLE * np.nan, "finite"), (CYCLE * 0, "no images")]
 )
