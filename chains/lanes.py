@@ -84,11 +84,11 @@ class Lanes:
                     idle += perf_counter()
                 if message is None:
                     return
-                # The cores that other images leave free go to this one's libraries.
-                share = max(1, self._threads // max(1, len(self._running)))
-                if torch := sys.modules.get("torch"):
-                    getattr(torch, "set_num_threads", int)(share)
-                with scipy.fft.set_workers(share):
+                # PyTorch's threads spin while they wait, which is many times slower on a shared core.
+                if set_torch_threads := getattr(sys.modules.get("torch"), "set_num_threads", None):
+                    set_torch_threads(1)
+                # The cores that other images leave free go to this one's FFTs.
+                with scipy.fft.set_workers(max(1, self._threads // max(1, len(self._running)))):
                     yield message
 
         with self._turns:

@@ -45,7 +45,7 @@ def command(
 
     for title, table, form in (
         ("SSIM", similarity, "{:.2f} → {:.3f}"),
-        ("Squared error", error, "{:.3g} → {:.2g}"),
+        ("Squared error", error, "{:.3g} → {:.3g}"),
     ):
         print_heading(title, *(f"{rotation}°" for rotation in ROTATIONS_DEG))
         for shift, row in zip(SHIFTS_PX, table.mean(2), strict=True):
