@@ -6,7 +6,7 @@ from math import prod
 from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.grid import Grid
-from mocostream.core.nufft import Nufft
+from mocostream.core.nufft import TOLERANCE, Nufft
 
 Operator = Callable[[Array], Array]
 
@@ -14,10 +14,10 @@ Operator = Callable[[Array], Array]
 class OffGridSampling(Nufft):
     """Samples at any `k` (*points, axis), in cycles/mm."""
 
-    def __init__(self, grid: Grid, k: Array) -> None:
+    def __init__(self, grid: Grid, k: Array, tolerance: float = TOLERANCE) -> None:
         xp = namespace(k)
         self._cycles_per_pixel = k * xp.asarray(grid.spacing_mm[::-1], xp.float32)
-        super().__init__(grid.shape, self._cycles_per_pixel)
+        super().__init__(grid.shape, self._cycles_per_pixel, tolerance)
 
     def gram(self, weights: Array) -> Operator:
         """image -> adjoint(weights * forward(image)), as one convolution on a grid of twice the size."""

@@ -17,6 +17,8 @@ from mocostream.core.rigid.poses import compose, displacement_mm, invert, undo_p
 
 MARGIN = 4
 """Steps of k-space that the coarse image has beyond the samples, to follow them up to their edge."""
+NUFFT_TOLERANCE = 2e-3
+"""Its errors differ from sample to sample, so they cancel in a pose."""
 CG_STEPS = 5
 SETTLED_PX = 0.1
 """After a step this small, the error that remains is a small fraction of it."""
@@ -73,7 +75,7 @@ def gauss_newton(blades: Blades, estimate: Estimate, radius: float, cg_steps: in
     grid = Grid((size, size), (blades.fov_mm,) * 2)
     trust = xp.asarray(estimate.weights[:, None, None], xp.float32)
     weights = density_weights(grid, k, usable * trust)
-    sampling, scaled = OffGridSampling(grid, k), weights / prod(grid.shape)
+    sampling, scaled = OffGridSampling(grid, k, NUFFT_TOLERANCE), weights / prod(grid.shape)
 
     if estimate.image is None:
         image = sampling.adjoint(scaled * data)

@@ -1,6 +1,8 @@
 """Coarse poses of blades as they arrive, from the magnitude of their central discs."""
 
 from collections import deque
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +13,17 @@ from mocostream.core.fourier import to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.recovery.sampling import OffGridSampling
 from mocostream.core.rigid.lattice import Lattice, vertex
-from mocostream.core.rigid.poses import undo_poses
+from mocostream.core.rigid.poses import turn, undo_poses
 from mocostream.core.rigid.viterbi import Viterbi
+
+
+@lru_cache(64)
+def _half_disc(grid: Grid, radius: float, xp: Any) -> tuple[Array, Array, Array]:
+    """The flat indices of its points in the grid's spectrum, their k (point, 2), and their |k|."""
+    along, across = k = grid.frequencies().reshape(2, -1)
+    distance = np.hypot(along, across)
+    half = np.flatnonzero((distance < radius) & ((across > 0) | ((across == 0) & (along >= 0))))
+    return xp.asarray(half), xp.asarray(k.T[half]), xp.asarray(distance[half])
 
 
 def magnitude_spectrum(data: Array, blade: BladeGeometry) -> tuple[Array, Array, Array]:
@@ -22,13 +33,10 @@ def magnitude_spectrum(data: Array, blade: BladeGeometry) -> tuple[Array, Array,
     samples and their weights: |k|, scaled so that the weighted energy of the samples is 1.
     """
     xp, disc = namespace(data), CentralDisc(blade)
-    along, across = disc.geometry.grid.frequencies()
-    distance = np.hypot(along, across)
-    half = np.flatnonzero((distance < disc.radius) & ((across > 0) | ((across == 0) & (along >= 0))))
-    spectrum = to_kspace(root_sum_of_squares(disc.images(data))).ravel()[xp.asarray(half)]
-    weights = xp.asarray(distance.ravel()[half])
+    half, k, weights = _half_disc(disc.geometry.grid, disc.radius, xp)
+    spectrum = to_kspace(root_sum_of_squares(disc.images(data))).ravel()[half]
     spectrum = ratio(spectrum, xp.sqrt(energy(spectrum * xp.sqrt(weights))))
-    return xp.asarray(disc.geometry.k().reshape(-1, 2)[half]), spectrum, weights
+    return turn(k, xp.asarray(blade.angle, xp.float32)), spectrum, weights
 
 
 def coarse_image(grid: Grid, k: Array, spectrum: Array) -> Array:

@@ -11,13 +11,12 @@ from mocostream.core.rigid.lattice import State, cheapest
 
 def _window_minimum(costs: Array, axis: int, reach: int) -> Array:
     """Each entry becomes the least within `reach` steps along `axis`."""
-    xp = namespace(costs)
-    costs = xp.moveaxis(costs, axis, 0)
-    least = costs.copy(order="K")
+    xp, least = namespace(costs), costs.copy() if reach else costs
     for step in range(1, reach + 1):
-        least[step:] = xp.minimum(least[step:], costs[:-step])
-        least[:-step] = xp.minimum(least[:-step], costs[step:])
-    return xp.moveaxis(least, 0, axis)
+        later, earlier = ((slice(None),) * axis + (part,) for part in (slice(step, None), slice(-step)))
+        xp.minimum(least[later], costs[earlier], out=least[later])
+        xp.minimum(least[earlier], costs[later], out=least[earlier])
+    return least
 
 
 class Viterbi:

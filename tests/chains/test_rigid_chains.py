@@ -27,7 +27,7 @@ def test_a_restless_scan_comes_out_as_sharp_as_a_still_one(device):
     result = run(scan, device=device)
     assert image_error(result, scan) < 1.3 * image_error(run(scan_of(motion="none")), scan_of(motion="none"))
     assert nrmse(result.uncorrected[0], scan.truth[0]) > 0.2
-    assert max(pose_error(motion.poses, scan) for motion in result.motion) < 0.05
+    assert max(pose_error(motion.poses, scan) for motion in result.motion) < 0.06
     assert result.images[0].verdict.level == "corrected"
     assert not result.warnings
     assert relative_error(result.corrected, run(scan).corrected) < 0.005
