@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterable
 from importlib.metadata import version
 from itertools import chain
-from threading import Lock, Timer
+from threading import Event, Lock, Timer
 from time import monotonic
 
 from mocostream.chains.channel import MESSAGE_OVERHEAD_BYTES
@@ -28,6 +28,8 @@ GADGETRON_VERSION = "4.7.2"
 """The release whose protocol is spoken."""
 DEPENDENCY_CHAIN = b"default_measurement_dependencies"
 """The name under which scanners send Gadgetron their noise and adjustment scans."""
+REPORT_S = 5
+"""For ending a worker, beyond the time that sending to a stalled client may take."""
 PERSONAL = ("subjectInformation", "studyInformation", "measurementInformation")
 
 
@@ -63,6 +65,7 @@ class Session:
         """The noise readouts so far; None once the imaging readouts have begun."""
         self._noise_bytes, self._has_noise = 0, False
         self._began, self._over = monotonic(), Lock()
+        self._reported = Event()
         self.scanning = False
 
     def run(self, already_read: Iterable[Text] = ()) -> None:
@@ -85,6 +88,9 @@ class Session:
             if self._job:
                 self._job.wait()
             watchdog.cancel()
+            # Another thread may have begun to end the connection, and needs the socket until it has.
+            if self._over.locked():
+                self._reported.wait(self._settings.stall_s + REPORT_S)
             # The job refers back to this object, and would keep its buffer until the next garbage collection.
             self._job = None
 
@@ -111,6 +117,7 @@ class Session:
         elif self._header:
             log.info("%s finished after %.1f s", self._name, monotonic() - self._began)
         self._link.end(done.error)
+        self._reported.set()
 
     def _handle(self, message: WireMessage) -> None:
         self._record(message)

@@ -1,8 +1,10 @@
 from contextlib import ExitStack
+from time import sleep
 
 import pytest
 
 from mocostream.core.errors import Refusal
+from mocostream.tools.live.link import Link
 from mocostream.tools.live.server import SPARE_CONNECTIONS
 from support.live import CLOSE, brightness, connect, header, lines, readout, scan, serving
 from support.live_gadgets import CRASH, HANG
@@ -16,7 +18,10 @@ def test_scans_run_side_by_side_and_a_crash_spares_the_other(tmp_path):
         assert brightness(second.finish(readout(3), CLOSE)) == [3]
 
 
-def test_a_stalled_client_and_a_stuck_chain_are_ended(tmp_path):
+def test_a_stalled_client_and_a_stuck_chain_are_ended(tmp_path, monkeypatch):
+    # However slow the thread that ends a connection is, the socket stays open for its message.
+    end = Link.end
+    monkeypatch.setattr(Link, "end", lambda link, error="": (sleep(0.2), end(link, error)))
     with serving(tmp_path, max_scans=1, stall_s=0.2, time_limit_s=1) as server:
         assert lines(connect(server.port).finish(header())) == ["ERROR: nothing arrived for 0.2 s"]
         assert "beyond the limit of 1 s" in lines(scan(server.port, header(), readout(HANG)))[0]
