@@ -11,6 +11,7 @@ from mocostream.core.fourier import centred, resample
 from mocostream.core.grid import Grid
 from mocostream.core.rigid.poses import displacement_mm
 from mocostream.gadgets.messages import Image, Message, Motion, Notice, Series, Shot, Verdict, View
+from mocostream.gadgets.stack import no_motion
 
 STILL_PX = 0.25
 """Motion below this does not show."""
@@ -102,7 +103,7 @@ def deliver(
         fields = (
             None if motion is None or motion.fields is None else np.zeros(motion.fields.shape, np.float32)
         )
-        motion = Motion(key=key, poses=np.zeros((count, 3)), weights=np.ones(count), fields=fields)
+        motion = replace(no_motion(shots), fields=fields)
         image = uncorrected(True)
     if motion.fields is not None:
         motion = replace(motion, fields=_output_fields(motion.fields, view))

@@ -33,10 +33,6 @@ def levelled(shots: list[Shot], motion: Motion) -> list[Shot]:
     return [replace(shot, data=shot.data * factor) for shot, factor in zip(shots, factors, strict=True)]
 
 
-def at_rest(shots: list[Shot]) -> Motion:
-    return Motion(key=shots[0].key, poses=np.zeros((len(shots), 3)), weights=np.ones(len(shots)))
-
-
 def then_moved(field_mm: Array, pose: np.ndarray, grid: Grid) -> Array:
     """The field (axis, *any shape) that does `field_mm`, and then moves the tissue by `pose`."""
     xp = namespace(field_mm)

@@ -22,8 +22,9 @@ from mocostream.core.recovery.sampling import sampling
 from mocostream.core.recovery.solver import admm
 from mocostream.core.rigid.poses import relative_to, undo_poses
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.dense_motion import at_rest, checked, then_moved
+from mocostream.gadgets.dense_motion import checked, then_moved
 from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
+from mocostream.gadgets.stack import no_motion
 from mocostream.models.registration import Method, register
 
 SHRINKAGE, PENALTY, ITERATIONS = 0.002, 0.05, 12
@@ -74,7 +75,7 @@ class Registration(Gadget):
                 if self.streams and len(motion.poses) == len(shots) > 0:
                     message = found.extended(shots, motion)
             elif isinstance(message, EndOfImage) and shots:
-                motion = motion or at_rest(shots)
+                motion = motion or no_motion(shots)
                 if len(motion.poses) == len(shots):
                     motion = found.extended(shots, motion)
                     for _ in range(self.rounds if len(shots) > 1 else 0):

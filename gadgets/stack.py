@@ -19,6 +19,20 @@ def blade_of(shot: Shot, gadget: str) -> BladeGeometry:
     return shot.blade
 
 
+def pooled_noise(shots: Sequence[Shot]) -> float:
+    return float(np.sqrt(np.mean([shot.noise**2 for shot in shots])))
+
+
+def no_motion(shots: Sequence[Shot]) -> Motion:
+    return Motion(key=shots[0].key, poses=np.zeros((len(shots), 3)), weights=np.ones(len(shots)))
+
+
+def reference_shot(weights: np.ndarray, stray_weight: float, wanted: int | None) -> int:
+    """The wanted shot, once it has come; by default the first that weighs more than a stray one."""
+    reference = int(np.argmax(weights > stray_weight)) if wanted is None else wanted
+    return reference if reference < len(weights) else 0
+
+
 @dataclass(frozen=True)
 class Stack:
     """Smaller shots are padded about their centre with samples of no trust."""
@@ -43,7 +57,7 @@ class Stack:
             stacked([shot.k for shot in shots], 0, (*shape, shots[0].k.shape[-1])),
             stacked([shot.data for shot in shots], 1, shape),
             stacked([shot.measured for shot in shots], 0, shape),
-            float(np.sqrt(np.mean([shot.noise**2 for shot in shots]))),
+            pooled_noise(shots),
         )
 
     def levelled(self, motion: Motion | None) -> "Stack":

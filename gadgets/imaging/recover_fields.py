@@ -18,7 +18,7 @@ from mocostream.gadgets.delivery import deliver, output_pixels
 from mocostream.gadgets.dense_motion import STRAY_WEIGHT, checked, levelled
 from mocostream.gadgets.imaging.recover import Recover
 from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Series, Shot
-from mocostream.gadgets.stack import Stack
+from mocostream.gadgets.stack import Stack, pooled_noise
 
 MIXED_PIXELS = 2**19
 """Larger images, and so all but small volumes, are not mixed: each shot would need a copy."""
@@ -90,7 +90,7 @@ class RecoverFields(Recover):
         """One image a shot, all in the reference's geometry."""
         grid, blades = shots[0].view.grid, shots[0].maps is None
         problem = MovingProblem(shots, grid, grid, backward, motion.weights)
-        noise = problem.noise_gain * _noise(shots)
+        noise = problem.noise_gain * pooled_noise(shots)
         image = self.run_admm(problem.normal, problem.rhs(), noise, blades, self.iterations).image
         trusted = [index for index, weight in enumerate(motion.weights) if weight > STRAY_WEIGHT]
         may_mix = self.mixing_rounds and len(trusted) > 1 and image.size <= MIXED_PIXELS
@@ -104,10 +104,6 @@ class RecoverFields(Recover):
         return self.finish(first, stack, image)
 
 
-def _noise(shots: list[Shot]) -> float:
-    return (sum(shot.noise**2 for shot in shots) / len(shots)) ** 0.5
-
-
 class _Centre:
     """The one coarse image that, through given fields, explains the centre of k-space best."""
 
@@ -118,7 +114,7 @@ class _Centre:
         self._scale = abs(rhs).max()
         unit = conjugate_gradients(self.problem.normal, 0 * rhs, ratio(rhs, self._scale), 8)[0]
         self.image = unit * self._scale
-        self._noise = _noise(shots)
+        self._noise = pooled_noise(shots)
 
     def misfit(self) -> float:
         xp, problem = namespace(self.image), self.problem

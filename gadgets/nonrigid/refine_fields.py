@@ -10,8 +10,9 @@ from mocostream.core.errors import Refusal
 from mocostream.core.nonrigid.fitting import FieldFit
 from mocostream.gadgets import limits
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.dense_motion import STRAY_WEIGHT, at_rest, checked, fields_of
+from mocostream.gadgets.dense_motion import STRAY_WEIGHT, checked, fields_of
 from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
+from mocostream.gadgets.stack import no_motion, reference_shot
 
 
 class RefineFields(Gadget):
@@ -51,7 +52,7 @@ class RefineFields(Gadget):
                     elif count.bit_count() == 1:
                         message = self._motion(_grow(fit, shots, guess).climb(fit.ladder.stages[:1]), shots)
             elif isinstance(message, EndOfImage) and fit is not None:
-                guess = guess or at_rest(shots)
+                guess = guess or no_motion(shots)
                 if len(guess.poses) == len(shots):
                     yield self._motion(self._finish(_grow(fit, shots, guess), settled), shots)
             yield message
@@ -66,8 +67,7 @@ class RefineFields(Gadget):
         return fit.climb(stages)
 
     def _motion(self, fit: FieldFit, shots: list[Shot]) -> Motion:
-        reference = int(np.argmax(fit.weights > STRAY_WEIGHT)) if self.reference is None else self.reference
-        reference = reference if reference < len(fit) else 0
+        reference = reference_shot(fit.weights, STRAY_WEIGHT, self.reference)
         fields = fit.fields_mm(reference)
         return Motion(
             key=shots[0].key,

@@ -13,7 +13,7 @@ from mocostream.core.rigid.refinement import Blades, Estimate, refine
 from mocostream.gadgets import limits
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
-from mocostream.gadgets.stack import Stack, blade_of
+from mocostream.gadgets.stack import Stack, blade_of, reference_shot
 
 STRAY_WEIGHT = 0.5
 
@@ -74,10 +74,7 @@ class RefinePoses(Gadget):
 
     def _motion(self, shots: Sequence[Shot], estimate: Estimate) -> Motion:
         count = len(estimate.poses)
-        reference = (
-            int(np.argmax(estimate.weights > STRAY_WEIGHT)) if self.reference is None else self.reference
-        )
-        reference = reference if reference < count else 0
+        reference = reference_shot(estimate.weights, STRAY_WEIGHT, self.reference)
         fits = len(estimate.gains) == max(len(shot.measured) for shot in shots)
         return Motion(
             key=shots[0].key,

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from math import radians
 from typing import Annotated
 
-import numpy as np
 from pydantic import Field
 
 from mocostream.core.density import density_weights
@@ -13,7 +12,7 @@ from mocostream.core.rigid.poses import relative_to
 from mocostream.core.rigid.viterbi import Viterbi
 from mocostream.gadgets.imaging.recover import Recover
 from mocostream.gadgets.messages import Motion, Shot
-from mocostream.gadgets.stack import Stack, blade_of
+from mocostream.gadgets.stack import Stack, blade_of, no_motion
 from mocostream.gadgets.whole_image import WholeImageMotion
 
 
@@ -45,7 +44,7 @@ class SearchGrid(WholeImageMotion):
     def estimate(self, shots: Sequence[Shot]) -> Motion:
         blade_of(shots[0], "search_grid")
         stack, grid = Stack.of(shots), shots[0].view.grid
-        motion = Motion(key=shots[0].key, poses=np.zeros((len(shots), 3)), weights=np.ones(len(shots)))
+        motion = no_motion(shots)
         for stage in range(self.stages):
             scale = 0.5**stage
             recovery = Recover(iterations=self.iterations, strength=self.strength * scale)
