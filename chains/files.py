@@ -13,8 +13,8 @@ from mocostream.gadgets.io.outputs import Outputs, prepare
 from mocostream.gadgets.io.results import Summary
 from mocostream.gadgets.io.sources import STANDARD_INPUT, RawScan, input_files, naming, open_raw
 from mocostream.gadgets.io.staging import Staging
-from mocostream.gadgets.layout.conventions import Conventions
 from mocostream.gadgets.messages import LateReadouts, Message
+from mocostream.gadgets.sorting.conventions import Conventions
 
 Watcher = Callable[[Message, RawScan], None]
 

@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from mocostream.chains.chain import Chain
 from mocostream.chains.description import Description, Entry, Setting, unknown
+from mocostream.chains.registry import gadget_class, installed_gadgets
 from mocostream.chains.xml_dialect import parse_xml
 from mocostream.chains.yaml_dialect import parse_yaml
+from mocostream.core import limits
 from mocostream.core.errors import Refusal
-from mocostream.gadgets import limits
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.registry import gadget_class, installed_gadgets
 
 SHIPPED = Path(__file__).parent
 

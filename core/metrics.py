@@ -7,7 +7,7 @@ boolean image.
 from collections.abc import Callable
 
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
-from mocostream.core.nonrigid.fields import jacobian_determinant
+from mocostream.core.operators.fields import jacobian_determinant
 
 WINDOW = 7
 """Pixels along each side of the box in which SSIM and UIQI compare images."""

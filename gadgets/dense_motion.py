@@ -7,8 +7,8 @@ import numpy as np
 from mocostream.core.arrays import Array, namespace
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
-from mocostream.core.nonrigid.fields import linear_resize
-from mocostream.core.rigid.poses import relative_to, turn
+from mocostream.core.operators.fields import linear_resize
+from mocostream.core.poses import relative_to, turn
 from mocostream.gadgets.messages import Motion, Shot
 
 STRAY_WEIGHT = 0.25

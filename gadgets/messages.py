@@ -10,7 +10,7 @@ import numpy as np
 from mocostream.core.arrays import Array
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.grid import Grid
-from mocostream.gadgets.header import Header
+from mocostream.gadgets.mrd.header import Header
 
 __all__ = [
     "EndOfImage",

@@ -9,7 +9,7 @@ from mocostream.core.arrays import Array, namespace
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.errors import Refusal
 from mocostream.core.fourier import centred
-from mocostream.core.rigid.poses import undo_poses
+from mocostream.core.poses import undo_poses
 from mocostream.gadgets.messages import Motion, Shot
 
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from mocostream.core.arrays import Array, namespace
 from mocostream.core.errors import Refusal
-from mocostream.core.nonrigid.fields import remove_folds, resize_fields
-from mocostream.core.nonrigid.lap_kspace import Pairs
-from mocostream.core.nonrigid.lap_spectra import Spectra
+from mocostream.core.motion.lap.kspace import Pairs
+from mocostream.core.motion.lap.spectra import Spectra
+from mocostream.core.operators.fields import remove_folds, resize_fields
 from mocostream.models.csa_refinement import refined
 from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, pull, resized, through

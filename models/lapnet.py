@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace
-from mocostream.core.nonrigid.lap_kspace import Pairs, register_kspace
-from mocostream.core.nonrigid.lap_patches import FREQUENCIES, Patches, plain_weights, power
+from mocostream.core.motion.lap.kspace import Pairs, register_kspace
+from mocostream.core.motion.lap.patches import FREQUENCIES, Patches, plain_weights, power
 from mocostream.models.storage import Weights
 
 BINS = len(FREQUENCIES)

@@ -6,8 +6,8 @@ from typing import Literal
 
 from mocostream.core.arrays import Array, namespace
 from mocostream.core.errors import Refusal
-from mocostream.core.nonrigid.lap import register_images
-from mocostream.core.nonrigid.lap_kspace import Pairs, register_kspace
+from mocostream.core.motion.lap.image_space import register_images
+from mocostream.core.motion.lap.kspace import Pairs, register_kspace
 from mocostream.models.lapnet import register_lapnet
 from mocostream.models.storage import load_weights
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     import numpy as np
 
     from mocostream.gadgets.io.sources import RawScan
-    from mocostream.gadgets.layout.conventions import Conventions
     from mocostream.gadgets.messages import Message
+    from mocostream.gadgets.sorting.conventions import Conventions
 
 PLOTTED_READOUTS = 2000
 
@@ -34,7 +34,7 @@ def command(
     from mocostream.chains.loading import load_chain
     from mocostream.gadgets.io.sources import input_files, naming, open_raw
     from mocostream.gadgets.io.staging import staged
-    from mocostream.gadgets.layout.conventions import Conventions
+    from mocostream.gadgets.sorting.conventions import Conventions
 
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise Refusal(f"{plot}: a plot is a .png, .svg or .pdf file")
@@ -52,9 +52,9 @@ def _say(topic: str, finding: str) -> None:
 
 
 def _counted(messages: Iterable["Message"], census: Counter[str]) -> Iterator["Message"]:
-    from mocostream.gadgets.layout.screening import NOT_IMAGE_DATA
     from mocostream.gadgets.messages import Readouts
-    from mocostream.gadgets.records import Flag, flagged
+    from mocostream.gadgets.mrd.records import Flag, flagged
+    from mocostream.gadgets.sorting.screening import NOT_IMAGE_DATA
 
     for message in messages:
         if isinstance(message, Readouts):
@@ -66,10 +66,10 @@ def _counted(messages: Iterable["Message"], census: Counter[str]) -> Iterator["M
 
 def _report(raw: "RawScan", conventions: "Conventions") -> list["np.ndarray"]:
     """Print the findings, also those made before a refusal, and give the k of the first image's shots."""
-    from mocostream.gadgets.layout.description import describe_grid, describe_layout
-    from mocostream.gadgets.layout.scan import Scan
     from mocostream.gadgets.messages import Key, Notice, Shot, View
     from mocostream.gadgets.prepare.whiten_noise import WhitenNoise
+    from mocostream.gadgets.sorting.description import describe_grid, describe_layout
+    from mocostream.gadgets.sorting.scan import Scan
 
     census: Counter[str] = Counter()
     counts: Counter[Key] = Counter()

@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """List the installed gadgets, or explain one."""
     from mocostream.chains.description import unknown
-    from mocostream.gadgets.registry import installed_gadgets
+    from mocostream.chains.registry import installed_gadgets
 
     names = installed_gadgets()
     if everything:
@@ -34,14 +34,14 @@ def command(
 
 
 def summary(name: str) -> str:
-    from mocostream.gadgets.registry import gadget_class
+    from mocostream.chains.registry import gadget_class
 
     return " ".join(cleandoc(gadget_class(name).__doc__ or "").partition("\n\n")[0].split())
 
 
 def explanation(name: str) -> str:
+    from mocostream.chains.registry import gadget_class
     from mocostream.chains.xml_dialect import as_text
-    from mocostream.gadgets.registry import gadget_class
 
     gadget = gadget_class(name)
     order = f"Needs {', '.join(gadget.needs)}." + f" Gives {', '.join(gadget.gives)}." * bool(gadget.gives)

@@ -121,7 +121,7 @@ def command(
     from mocostream.chains.device import choose_device
     from mocostream.chains.runner import available_cores
     from mocostream.core.arrays import to_host
-    from mocostream.core.nonrigid.fields import remove_folds, warp
+    from mocostream.core.operators.fields import remove_folds, warp
     from mocostream.gadgets.io.sources import naming
     from mocostream.gadgets.io.staging import staged
     from mocostream.models.images import is_nifti

@@ -8,7 +8,7 @@ import numpy as np
 
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
-from mocostream.core.rigid.poses import turn
+from mocostream.core.poses import turn
 
 GOLDEN_ANGLE = np.pi * 2 / (1 + np.sqrt(5))
 

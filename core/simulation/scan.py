@@ -6,9 +6,9 @@ import numpy as np
 
 from mocostream.core.arrays import phasor
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
-from mocostream.core.nonrigid.fields import invert, resize_fields, warp
-from mocostream.core.recovery.sampling import OffGridSampling
-from mocostream.core.rigid.poses import turn
+from mocostream.core.operators.fields import invert, resize_fields, warp
+from mocostream.core.operators.sampling import OffGridSampling
+from mocostream.core.poses import turn
 from mocostream.core.simulation import motion, phantoms
 from mocostream.core.simulation.protocol import Protocol
 

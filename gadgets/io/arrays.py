@@ -8,7 +8,7 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.messages import Header, Message, Readouts
-from mocostream.gadgets.records import READOUT_HEAD, Flag
+from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 
 SLICE_MM = 5.0
 DWELL_US = 5.0

@@ -7,11 +7,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from mocostream.core import limits
 from mocostream.core.errors import Refusal
-from mocostream.gadgets import limits
 from mocostream.gadgets.io.hdf5 import new_hdf5
 from mocostream.gadgets.messages import Header, Message, Readouts
-from mocostream.gadgets.records import READOUT_HEAD
+from mocostream.gadgets.mrd.records import READOUT_HEAD
 
 GROUP = "dataset"
 CHUNK_BYTES = 4 * 2**20

@@ -12,7 +12,7 @@ import h5py
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import raw_file, wire
 from mocostream.gadgets.messages import Header, Message, Readouts
-from mocostream.gadgets.records import Flag, flagged
+from mocostream.gadgets.mrd.records import Flag, flagged
 
 STANDARD_INPUT = "-"
 

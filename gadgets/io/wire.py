@@ -12,11 +12,11 @@ from math import prod
 
 import numpy as np
 
+from mocostream.core import limits
 from mocostream.core.errors import Refusal
-from mocostream.gadgets import limits
 from mocostream.gadgets.io.image_record import IMAGE_HEAD, PIXEL_TYPES, ImageRecord
 from mocostream.gadgets.messages import Header, Readouts
-from mocostream.gadgets.records import READOUT_HEAD, Flag
+from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 
 CHUNK_BYTES = 4 * 2**20
 NAME_BYTES = 1024

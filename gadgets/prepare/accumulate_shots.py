@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.layout.conventions import Conventions
-from mocostream.gadgets.layout.scan import Scan
 from mocostream.gadgets.messages import Header, Message
+from mocostream.gadgets.sorting.conventions import Conventions
+from mocostream.gadgets.sorting.scan import Scan
 
 
 class AccumulateShots(Conventions):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mocostream.core.arrays import namespace
-from mocostream.core.blades.combination import Carrier, combine, find_carrier
+from mocostream.core.coils.combination import Carrier, combine, find_carrier
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Message, Motion, Shot
 from mocostream.gadgets.stack import blade_of

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from mocostream.core import limits
 from mocostream.core.arrays import namespace
 from mocostream.core.coils.compression import compression
-from mocostream.gadgets import limits
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Message, Shot
 

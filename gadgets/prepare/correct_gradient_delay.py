@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, phasor, ratio, to_host
-from mocostream.core.coils.delay import REACH, spoke_delay
+from mocostream.core.trajectories.spoke_delay import REACH, spoke_delay
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.layout.pooling import pooled
 from mocostream.gadgets.messages import Message, Shot
+from mocostream.gadgets.prepare._pooling import pooled
 
 
 class CorrectGradientDelay(Gadget):

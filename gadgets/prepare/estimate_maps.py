@@ -6,13 +6,13 @@ from math import prod
 
 from pydantic import Field
 
+from mocostream.core import limits
 from mocostream.core.arrays import Array, namespace, ratio
-from mocostream.core.coils.sensitivity import sensitivities
+from mocostream.core.coils.nlinv import sensitivities
 from mocostream.core.errors import Refusal
-from mocostream.gadgets import limits
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.layout.pooling import pooled
 from mocostream.gadgets.messages import Message, Shot
+from mocostream.gadgets.prepare._pooling import pooled
 
 
 class EstimateMaps(Gadget):

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, to_host
-from mocostream.core.blades.line_filling import fill_lines, plan_filling
-from mocostream.core.blades.unfolding import FoldedBlade, fit_maps, unfold
+from mocostream.core.coils.grappa import fill_lines, plan_filling
+from mocostream.core.coils.unfolding import FoldedBlade, fit_maps, unfold
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import EndOfImage, Message, Shot

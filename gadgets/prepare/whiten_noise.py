@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mocostream.core.coils.noise import whitening
+from mocostream.core.coils.prewhitening import whitening
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.layout.encoding import number
-from mocostream.gadgets.layout.screening import check_size, image_data, kept_samples
 from mocostream.gadgets.messages import Header, Message, Noise, Notice, Readouts
-from mocostream.gadgets.records import Flag, flagged
+from mocostream.gadgets.mrd.records import Flag, flagged
+from mocostream.gadgets.sorting.encoding import number
+from mocostream.gadgets.sorting.screening import check_size, image_data, kept_samples
 
 FEWEST_SAMPLES = 32
 SAMPLES_PER_COIL = 10

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mocostream.core import metrics
-from mocostream.core.nonrigid.fields import warp
+from mocostream.core.operators.fields import warp
 from mocostream.core.simulation.protocol import GOLDEN_ANGLE
 from mocostream.core.simulation.textures import smooth_noise
 from mocostream.models.csa import SIDES, Frames, balanced, improved, network_of, weights_of

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import ndimage
 
 from mocostream.core.metrics import tissue
-from mocostream.core.nonrigid.fields import remove_folds, warp
-from mocostream.core.nonrigid.lap import register_images
-from mocostream.core.nonrigid.lap_kspace import Pairs
+from mocostream.core.motion.lap.image_space import register_images
+from mocostream.core.motion.lap.kspace import Pairs
+from mocostream.core.operators.fields import remove_folds, warp
 from mocostream.core.simulation.textures import smooth_noise
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from mocostream.core.metrics import end_point_error
-from mocostream.core.nonrigid.lap_kspace import Pass, Weigh, passes
-from mocostream.core.nonrigid.lap_nodes import Evidence, interpolate
-from mocostream.core.nonrigid.lap_patches import Patches, plain_weights
+from mocostream.core.motion.lap.kspace import Pass, Weigh, passes
+from mocostream.core.motion.lap.nodes import Evidence, interpolate
+from mocostream.core.motion.lap.patches import Patches, plain_weights
 from mocostream.models.lapnet import forward
 from mocostream.models.storage import Weights
 from mocostream.models.training.data import Series

@@ -10,7 +10,7 @@ import numpy as np
 
 from mocostream.core.arrays import phasor
 from mocostream.core.fourier import centred, to_image, to_kspace
-from mocostream.core.nufft import Nufft
+from mocostream.core.operators.nufft import Nufft
 from mocostream.core.simulation.protocol import GOLDEN_ANGLE
 from mocostream.core.simulation.textures import smooth_noise
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from mocostream.core import metrics
 from mocostream.core.fourier import to_image, to_kspace
-from mocostream.core.nonrigid.fields import warp
-from mocostream.core.nonrigid.lap_kspace import Pairs
+from mocostream.core.motion.lap.kspace import Pairs
+from mocostream.core.operators.fields import warp
 from mocostream.core.simulation.protocol import GOLDEN_ANGLE
 from mocostream.models.csa import register_sequence
 from mocostream.models.storage import Weights

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mocostream.chains import registry
 from mocostream.chains.loading import load_chain, parse_chain, shipped_chains
 from mocostream.chains.xml_dialect import gadget_elements
 from mocostream.core.errors import Refusal
-from mocostream.gadgets import registry
 
 YAML = """\
 # A short chain

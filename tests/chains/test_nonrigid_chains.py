@@ -13,9 +13,9 @@ from mocostream.core.errors import Refusal
 from mocostream.core.fourier import resample, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.metrics import end_point_error, nrmse, tissue
-from mocostream.core.nonrigid import mixing
-from mocostream.core.nonrigid.fields import in_pixels, invert, jacobian_determinant, resize_fields, warp
-from mocostream.core.nonrigid.level import Level
+from mocostream.core.motion.dense import mixing
+from mocostream.core.motion.dense.level import Level
+from mocostream.core.operators.fields import in_pixels, invert, jacobian_determinant, resize_fields, warp
 from mocostream.core.simulation import phantoms
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate

@@ -10,7 +10,7 @@ from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.core.metrics import nrmse
-from mocostream.core.rigid.poses import relative_to
+from mocostream.core.poses import relative_to
 from mocostream.core.simulation.phantoms import head
 from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io.simulated import simulated_messages

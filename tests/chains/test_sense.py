@@ -8,7 +8,7 @@ from mocostream.chains.loading import load_chain
 from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Image, Series
-from mocostream.gadgets.records import LINE, Flag
+from mocostream.gadgets.mrd.records import LINE, Flag
 from support.dialects import Dialect, Protocol, header, notices_in, picture, readouts, stream, written
 
 CARTESIAN = Protocol(sampling="cartesian", shots=1, slices=1, coils=4, noise=0.3)

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mocostream.core.density import density_weights
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
 from mocostream.core.grid import Grid
-from mocostream.core.nufft import Nufft
+from mocostream.core.operators.density import density_weights
+from mocostream.core.operators.nufft import Nufft
 from support.arrays import assert_adjoint, complex_noise, relative_error
 from support.cupy_stand_in import cupy
 

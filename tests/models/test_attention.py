@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from mocostream.core.nonrigid.fields import integrate, warp
+from mocostream.core.operators.fields import integrate, warp
 from mocostream.models import tensors
 from mocostream.models.attention import ConvolutiveSelfAttention
 from mocostream.models.training.generated import smooth_flow

@@ -8,7 +8,7 @@ import pytest
 from mocostream.core.arrays import to_host
 from mocostream.core.errors import Refusal
 from mocostream.core.metrics import end_point_error, folded_share, tissue
-from mocostream.core.nonrigid.fields import invert, warp
+from mocostream.core.operators.fields import invert, warp
 from mocostream.models.lapnet import untrained
 from mocostream.models.registration import register
 from mocostream.models.storage import SHIPPED

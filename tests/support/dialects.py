@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from mocostream.gadgets.messages import EndOfImage, Header, Key, Notice, Readouts, Shot
+from mocostream.gadgets.mrd.records import LINE, PARTITION, READOUT_HEAD, Flag
 from mocostream.gadgets.prepare.accumulate_shots import AccumulateShots
 from mocostream.gadgets.prepare.whiten_noise import WhitenNoise
-from mocostream.gadgets.records import LINE, PARTITION, READOUT_HEAD, Flag
 
 FOV = 200.0
 BLOBS = [((-18, 9, 0), 24, 1.0), ((35, -22, 12), 9, 0.9), ((-8, 48, -20), 6, 0.8), ((22, 30, 5), 5, 0.7)]

@@ -9,7 +9,7 @@ from mocostream.core.grid import Grid
 from mocostream.gadgets.io.outputs import prepare
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import Header, Image, Key, Motion, Series, Verdict, View
-from mocostream.gadgets.records import READOUT_HEAD
+from mocostream.gadgets.mrd.records import READOUT_HEAD
 
 OBLIQUE = Rotation.from_euler("xyz", [25, -40, 70], degrees=True).as_matrix()
 """Rows: read, phase and slice direction."""

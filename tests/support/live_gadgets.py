@@ -11,7 +11,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Header, Image, Key, Notice, Readouts, Series, Shot, View
-from mocostream.gadgets.records import Flag, flagged
+from mocostream.gadgets.mrd.records import Flag, flagged
 
 REFUSE, FAIL, CRASH, HANG, WARN = 101, 102, 103, 104, 105
 GRID = Grid((2, 3), (20, 30))

@@ -12,7 +12,7 @@ from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.io.formats import poses
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.messages import Key, Readouts
-from mocostream.gadgets.records import READOUT_HEAD
+from mocostream.gadgets.mrd.records import READOUT_HEAD
 from support.finished_images import HEADER, PLANE, moved_image
 
 REFUSED, FAULTY, DEADLY = 101, 102, 103

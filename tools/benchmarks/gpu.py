@@ -37,8 +37,8 @@ def command(
     from mocostream.chains.device import choose_device
     from mocostream.core.arrays import to_host
     from mocostream.core.blades.geometry import BladeGeometry
-    from mocostream.core.rigid.lattice import Lattice
-    from mocostream.core.rigid.tracking import Tracker
+    from mocostream.core.motion.rigid.lattice import Lattice
+    from mocostream.core.motion.rigid.tracking import Tracker
     from mocostream.core.simulation.scan import simulate
     from mocostream.core.simulation.textures import smooth_noise
     from mocostream.gadgets.io.simulated import simulated_messages

@@ -17,7 +17,7 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import ImageRecord
 from mocostream.gadgets.messages import Message, Readouts, Series
-from mocostream.gadgets.records import Flag, flagged
+from mocostream.gadgets.mrd.records import Flag, flagged
 from mocostream.tools.live.client import exchange, opening, parse_address, play, rows
 
 

@@ -10,9 +10,9 @@ from time import perf_counter
 import numpy as np
 
 from mocostream.core.arrays import to_host
-from mocostream.core.density import density_weights
 from mocostream.core.fourier import centred, to_image, to_kspace
-from mocostream.core.rigid.poses import undo_poses
+from mocostream.core.operators.density import density_weights
+from mocostream.core.poses import undo_poses
 from mocostream.core.simulation.scan import SimulatedScan, coil_maps
 
 ITERATIONS = 30

@@ -11,8 +11,8 @@ from scipy import ndimage
 from mocostream.chains.api import reconstruct
 from mocostream.core import metrics
 from mocostream.core.fourier import to_kspace
-from mocostream.core.nonrigid.fields import invert, linear_resize, resize_fields, warp
-from mocostream.core.nufft import Nufft
+from mocostream.core.operators.fields import invert, linear_resize, resize_fields, warp
+from mocostream.core.operators.nufft import Nufft
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import SimulatedScan, coil_maps, fitted, simulate
 from mocostream.gadgets.io.simulated import simulated_messages

@@ -10,7 +10,7 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from mocostream.core.nonrigid.fields import pixel_indices
+from mocostream.core.operators.fields import pixel_indices
 
 
 def has_demons() -> bool:

@@ -17,7 +17,7 @@ from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import Message, Readouts
-from mocostream.gadgets.records import Flag, flagged
+from mocostream.gadgets.mrd.records import Flag, flagged
 from mocostream.tools.benchmarks.live_probes import running_server
 
 SAMPLING_S = 0.05

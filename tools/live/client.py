@@ -11,13 +11,13 @@ from time import monotonic
 
 import numpy as np
 
+from mocostream.core import limits
 from mocostream.core.errors import Refusal
-from mocostream.gadgets import limits
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import ImageRecord, parse_meta
 from mocostream.gadgets.io.wire import Id, Text, WireMessage
 from mocostream.gadgets.messages import Header, Message, Notice, Readouts
-from mocostream.gadgets.records import Flag, flagged
+from mocostream.gadgets.mrd.records import Flag, flagged
 from mocostream.tools.live.link import PARAMETERS_READ
 from mocostream.tools.live.settings import Settings
 

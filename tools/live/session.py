@@ -13,7 +13,7 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.wire import Id, Text, WireMessage
 from mocostream.gadgets.messages import Header, Readouts
-from mocostream.gadgets.records import Flag, flagged
+from mocostream.gadgets.mrd.records import Flag, flagged
 from mocostream.tools.live.job import Job
 from mocostream.tools.live.link import Link
 from mocostream.tools.live.noise_store import NOISE_BYTES, NoiseStore, noise_dependency

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mocostream.core.arrays import to_host
-from mocostream.core.coils.sensitivity import SmoothMaps, sensitivities
+from mocostream.core.coils.nlinv import SmoothMaps, sensitivities
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from support.dialects import gaussian

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from mocostream.core.grid import Grid
-from mocostream.core.nonrigid.fields import jacobian_determinant
-from mocostream.core.rigid.poses import turn
+from mocostream.core.operators.fields import jacobian_determinant
+from mocostream.core.poses import turn
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
 from support.arrays import relative_error

@@ -8,13 +8,13 @@ import ismrmrd
 import numpy as np
 import pytest
 
+from mocostream.core import limits
 from mocostream.core.errors import Refusal
-from mocostream.gadgets import limits
 from mocostream.gadgets.io import raw_file, wire
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.sources import open_raw
 from mocostream.gadgets.messages import Header
-from mocostream.gadgets.records import Flag
+from mocostream.gadgets.mrd.records import Flag
 from support.finished_images import HEADER
 from support.plain_chain import random_readouts
 

@@ -13,7 +13,7 @@ from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import IMAGE_HEAD
 from mocostream.gadgets.io.wire import Id, Text
 from mocostream.gadgets.messages import Header, Readouts
-from mocostream.gadgets.records import READOUT_HEAD
+from mocostream.gadgets.mrd.records import READOUT_HEAD
 from support.live import CLOSE, header, name, readout, text, waveform
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)

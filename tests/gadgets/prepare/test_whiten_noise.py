@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from mocostream.gadgets.messages import Noise, Readouts
+from mocostream.gadgets.mrd.records import Flag
 from mocostream.gadgets.prepare.whiten_noise import WhitenNoise
-from mocostream.gadgets.records import Flag
 from support.dialects import (
     Dialect,
     Protocol,

@@ -10,7 +10,7 @@ from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import image_record
 from mocostream.gadgets.io.wire import Id, Text
 from mocostream.gadgets.messages import Notice
-from mocostream.gadgets.records import Flag
+from mocostream.gadgets.mrd.records import Flag
 from mocostream.tools.live import client
 from mocostream.tools.live.link import PARAMETERS_READ
 from support.finished_images import HEADER, finished_image

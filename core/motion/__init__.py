@@ -1,0 +1,1 @@
+"""The motion models, their estimators, and the evidence for a correction."""

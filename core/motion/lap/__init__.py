@@ -1,0 +1,1 @@
+"""Local All-Pass registration, in image space and on tapered k-space."""

@@ -1,1 +1,0 @@
-"""Encoding operators, priors and the solver that turns samples into an image."""

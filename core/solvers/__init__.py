@@ -1,0 +1,1 @@
+"""Conjugate gradients, ADMM, L-BFGS and the proximal maps of the priors."""

@@ -1,0 +1,35 @@
+"""Registration with the convolutive attention network."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from mocostream.gadgets.messages import Message
+from mocostream.gadgets.motion._registration import Registration
+from mocostream.models.registration import Method
+
+
+class Attention(Registration):
+    """Give the shots of a beating heart dense fields, by a U-Net that attends to the whole sequence.
+
+    It takes any number of 2D shots, once they are all there, and alternates with recovery.
+    """
+
+    streams = False
+
+    matrix: Annotated[int, Field(ge=16, le=256)] = 128
+    """Pixels along the longest side of the images that are registered."""
+    rounds: Annotated[int, Field(ge=0, le=10)] = 1
+    """How often an image is recovered through the fields, and all shots are registered to it."""
+    weights: Path | None = None
+    """A file from `mocostream train csa`, in place of the shipped weights."""
+
+    def method(self) -> tuple[Method, Path | None]:
+        return "csa", self.weights
+
+    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
+        import_module("mocostream.models.csa")  # PyTorch loads while the scan still runs
+        yield from super().__call__(stream)

@@ -1,0 +1,1 @@
+"""The header and the records of the ISMRMRD format."""

@@ -1,0 +1,25 @@
+"""The XML header of a scan, read leniently: only the elements that are asked for must be right."""
+
+from xml.etree import ElementTree
+
+from mocostream.core import limits
+from mocostream.core.errors import Refusal
+
+
+class Header:
+    """The first message of every stream."""
+
+    def __init__(self, xml: bytes) -> None:
+        if len(xml) > limits.HEADER_BYTES:
+            raise Refusal(f"the header is larger than {limits.HEADER_BYTES} bytes")
+        self.xml = xml.rstrip(b"\0").strip()
+        try:
+            self.root = ElementTree.fromstring(self.xml)
+        except (ElementTree.ParseError, LookupError, ValueError) as error:
+            raise Refusal(f"the header is not well-formed XML: {error}") from error
+        for element in self.root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+
+    def text(self, path: str) -> str:
+        """The text at a path such as "subjectInformation/patientID", or "" where there is none."""
+        return self.root.findtext(path, "").strip()

@@ -1,1 +1,0 @@
-"""Gadgets that estimate dense displacement fields."""

@@ -1,1 +1,0 @@
-"""Gadgets that estimate rigid motion."""

@@ -1,0 +1,92 @@
+"""Angles that lie outside the trajectory: in the readouts' axes, or in the user's settings."""
+
+import numpy as np
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.mrd.records import COUNTER_NAMES, LINE, Flag, counter, flagged
+from mocostream.gadgets.sorting.conventions import Conventions
+from mocostream.gadgets.sorting.encoding import Encoding
+from mocostream.gadgets.sorting.screening import Lines
+
+PARALLEL = 0.004
+"""Readouts share a direction if their angles differ by less than this, in radians."""
+
+
+def direction_labels(angles: np.ndarray) -> np.ndarray:
+    """Equal integers for parallel and for opposite directions."""
+    folded = (angles - angles[0] + 2 * PARALLEL) % np.pi
+    order = np.argsort(folded)
+    labels = np.zeros(len(angles), int)
+    labels[order[1:]] = np.cumsum(np.diff(folded[order]) > PARALLEL)
+    return labels
+
+
+def plane_axes(heads: np.ndarray) -> np.ndarray:
+    """(..., 2, 3) `read_dir` and `phase_dir`; the patient's x and y where a producer left them unset."""
+    axes = np.stack([heads["read_dir"], heads["phase_dir"]], -2).astype(float)
+    usable = np.isfinite(axes).all((-2, -1)) & axes.any(-1).all(-1)
+    return np.where(usable[..., None, None], axes, np.eye(2, 3))
+
+
+class Compass:
+    """Fills in the `turn`, `leading_step`, `mirrored` and `blade` of one encoding's tracks."""
+
+    def __init__(self, encoding: Encoding, conventions: Conventions) -> None:
+        self.first_heads: dict[int, np.ndarray] = {}
+        """For each slice, the head whose axes are those of its images."""
+        self._stepped = conventions.angle_step_deg is not None
+        self.counter: str = conventions.blade_counter
+        if self._stepped and self.counter == "auto":
+            self.counter = _stepping_counter(encoding)
+        self._encoding = encoding
+        self._first_steps: dict[int, complex] = {}
+        self._ranks: dict[int, int] = {}
+        self._progress: dict[tuple[int, ...], tuple[int, int]] = {}
+
+    def annotate(self, lines: Lines) -> None:
+        slices, axes = counter(lines.heads, "slice"), plane_axes(lines.heads)
+        references = np.empty_like(axes)
+        for value, row in zip(*np.unique(slices, return_index=True), strict=True):
+            first = self.first_heads.setdefault(int(value), lines.heads[row : row + 1].copy().reshape(()))
+            references[slices == value] = plane_axes(first)
+            forward = _forward_step(first, lines.tracks[row])
+            lines.tracks["leading_step"][slices == value] = self._first_steps.setdefault(int(value), forward)
+        cosines = axes @ references.swapaxes(1, 2)
+        lines.tracks["turn"] = np.arctan2(cosines[:, 0, 1], cosines[:, 0, 0])
+        lines.tracks["mirrored"] = np.linalg.det(cosines) < 0
+        if self._stepped and self.counter == "none":
+            lines.tracks["blade"] = self._restarts(lines.heads)
+        elif self._stepped:
+            lines.tracks["blade"] = (
+                counter(lines.heads, self.counter) - self._encoding.limit(self.counter).first
+            )
+
+    def _restarts(self, heads: np.ndarray) -> list[int]:
+        """How often the lines of each readout's image have started over, judged by their first order."""
+        names = ("slice", "contrast", "phase", "repetition", "set", "average")
+        images = zip(*(counter(heads, name).tolist() for name in names), strict=True)
+        numbers = []
+        for image, line in zip(images, counter(heads, LINE).tolist(), strict=True):
+            rank = self._ranks.setdefault(line, len(self._ranks))
+            blade, previous = self._progress.get(image, (0, -1))
+            self._progress[image] = blade + (rank <= previous), rank
+            numbers.append(self._progress[image][0])
+        return numbers
+
+
+def _forward_step(head: np.ndarray, track: np.ndarray) -> complex:
+    """A reversed readout that lacks its flag still passes k = 0 one sample early."""
+    step, samples = complex(track["step"]), int(track["samples"])
+    early = step and samples % 2 == 0 and abs((track["first"] / step).real + samples // 2 - 1) < 0.1
+    return -step if flagged(head, Flag.REVERSE) or early else step
+
+
+def _stepping_counter(encoding: Encoding) -> str:
+    """The only counter that the header leaves to number the blades or spokes."""
+    if encoding.trajectory in ("radial", "goldenangle") and encoding.limit("segment").size == 1:
+        return LINE
+    names = [name for name in COUNTER_NAMES if name not in (LINE, "slice") and encoding.limit(name).size > 1]
+    many = [name for name in names if encoding.limit(name).size > 3] or names
+    if len(many) > 1:
+        raise Refusal(f"any of {', '.join(many)} may count the blades: set accumulate_shots.blade_counter")
+    return many[0] if many else "none"

@@ -1,0 +1,202 @@
+"""Gathering lines into blades, and sending each as soon as it is known to be complete."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mocostream.core import limits
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.messages import Key, Message, Notice
+from mocostream.gadgets.mrd.records import Flag, counter, flagged
+from mocostream.gadgets.sorting.angles import PARALLEL, Compass
+from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
+from mocostream.gadgets.sorting.raster import Line
+from mocostream.gadgets.sorting.screening import Lines
+from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
+from mocostream.gadgets.sorting.survey import Layout, like_imaging, straight_lines
+
+
+@dataclass
+class _Blade:
+    back: complex
+    """Turns the blade's forward direction onto +x."""
+    origin: float
+    """Where its first line lies across that direction."""
+    average: int
+    began: int
+    latest: int = 0
+    """Both count the readouts of the encoding."""
+    flagged_last: bool = False
+    lines: dict[int, Line] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class _Image(OpenImage):
+    began: int
+    latest: int = 0
+    waiting: list[_Blade] = field(default_factory=list)
+    directions: dict[int, complex] = field(default_factory=dict)
+    """For each value of a counter that was taken out of the key."""
+    angles: list[float] = field(default_factory=list)
+    closed: int = 0
+    averages: Counter[int] = field(default_factory=Counter)
+    last_flags: int = 0
+    lost_lines: int = 0
+    dropped: int = 0
+
+
+class BladeSorter(Sorter[_Image]):
+    def __init__(self, layout: Layout, compass: Compass, receiver: Receiver) -> None:
+        assert layout.raster and layout.counting
+        super().__init__(layout, compass, receiver, layout.counting.counters)
+        self._raster, self._counting = layout.raster, layout.counting
+        self._grid = self._raster.image_grid(self._encoding)
+        self._borrowed = [name for name in self._counting.counters if name in IMAGE_COUNTERS]
+        self._clock = 0
+        self._interleaved = False
+        """Whether the scan has returned to a blade after beginning another: then silence proves nothing."""
+
+    def add(self, lines: Lines) -> Iterator[Message]:
+        layout = self.layout
+        wanted = like_imaging(lines.heads, lines.tracks, layout.samples, layout.stored, self._encoding)
+        lines = lines if wanted.all() else lines[wanted]
+        if not (lines.tracks["straight"] & (lines.tracks["stored"] == layout.stored)).all():
+            raise Refusal("some readouts of the blades lack their trajectory, or are not straight")
+        heads = lines.heads
+        columns = zip(
+            self._keys(heads),
+            straight_lines(lines, layout.placement),
+            counter(heads, "average").tolist(),
+            flagged(heads, Flag.LAST_IN_SLICE).tolist(),
+            heads["position"].tolist(),
+            strict=True,
+        )
+        for row, (key, line, average, last, position) in enumerate(columns):
+            self._clock += 1
+            if line.calibration and key in self._ended:
+                continue
+            if image := self._image(key, lines, row, position):
+                blade = self._file(image, line, average)
+                blade.latest = image.latest = self._clock
+                blade.flagged_last |= last
+                if self._borrowed and blade.began == self._clock:
+                    self._check_counter(image, blade, int(counter(heads[row], self._borrowed[0])))
+                if len(blade.lines) == self._raster.lines and not self._conventions.wait_for_end:
+                    yield from self._release(image, blade)
+
+    def _begin(self, key: Key, head: np.ndarray) -> _Image:
+        return _Image(key=key, head=head, position=head["position"].tolist(), began=self._clock)
+
+    def _file(self, image: _Image, line: Line, average: int) -> _Blade:
+        """Put a line into the oldest waiting blade that lacks it, or into a new one."""
+        fov, tolerance = self._raster.grid.fov_mm[0], PARALLEL * abs(line.step)
+        step = -line.step if line.reversed else line.step
+        for blade in image.waiting:
+            turned = step * blade.back
+            opposite = turned.real < 0 and self._counting.signed
+            if blade.average == average and abs(turned.imag) < tolerance and not opposite:
+                place = round(((line.first * blade.back).imag - blade.origin) * fov)
+                rival = blade.lines.get(place)
+                if rival is None or (rival.calibration and not line.calibration):
+                    blade.lines[place] = line
+                    newest = image.waiting[-1]
+                    self._interleaved |= newest.began > blade.latest and newest.average == average
+                    return blade
+                if line.calibration:
+                    return blade
+        if len(image.waiting) >= limits.SHOTS:
+            raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")
+        back = abs(step) / step
+        image.waiting.append(_Blade(back, (line.first * back).imag, average, self._clock, lines={0: line}))
+        return image.waiting[-1]
+
+    def _check_counter(self, image: _Image, blade: _Blade, value: int) -> None:
+        turn = blade.back / image.directions.setdefault(value, blade.back)
+        if abs(turn.imag) > PARALLEL and self._conventions.blade_counter == "auto":
+            raise Refusal(
+                f"{self._borrowed[0]} seemed to count the blades, but one value of it has several: "
+                "set accumulate_shots.blade_counter"
+            )
+
+    def _release(self, image: _Image, complete: _Blade) -> Iterator[Message]:
+        """Send blades in order, giving up lost lines once a whole blade has come since."""
+        flagged_last = False
+        while image.waiting:
+            blade = image.waiting[0]
+            if len(blade.lines) < self._raster.lines and (self._interleaved or blade.latest > complete.began):
+                return
+            flagged_last = blade.flagged_last
+            yield from self._send(image, image.waiting.pop(0))
+        expected, averages = self._counting.expected, self._counting.averages
+        if expected:
+            done = image.closed >= expected
+        else:  # a flag that comes with every blade, or every few, says nothing about the image
+            even = len(image.averages) >= averages and len(set(image.averages.values())) == 1
+            done = flagged_last and even and image.last_flags <= len(image.averages) and self._covered(image)
+        if done:
+            yield from self._end(image)
+        for other in list(self._open.values()):
+            if other.latest < image.began and not self._interleaved and self._overtaken(other, image, done):
+                yield from self._end(other)
+
+    def _overtaken(self, earlier: _Image, later: _Image, later_is_done: bool) -> bool:
+        """Whether an image has had all its blades, since another has had as many after its last line."""
+        begun = earlier.closed + len(earlier.waiting)
+        if self._counting.expected:
+            return later_is_done and begun >= self._counting.expected
+        return self._counting.averages == 1 and later.closed >= begun and self._covered(earlier)
+
+    def _gaps(self, image: _Image) -> np.ndarray:
+        """The angles between neighbouring directions of its blades, in ascending order."""
+        angles = np.sort(np.array(image.angles or [0]) % np.pi)
+        gaps = np.sort(np.diff(angles, append=angles[0] + np.pi))
+        return gaps[gaps > PARALLEL]
+
+    def _covered(self, image: _Image) -> bool:
+        """Whether the blades so far are evenly spread, or leave no wedge much wider than a blade."""
+        gaps, (height, width) = (
+            self._gaps(image),
+            np.divide(self._raster.grid.shape, self._raster.grid.fov_mm),
+        )
+        return len(gaps) > 2 and gaps[-1] < max(2.2 * height / width, 1.05 * gaps[0])
+
+    def _looks_aborted(self, image: _Image) -> bool:
+        """Golden-angle blades may stop anywhere; their gaps differ by the golden ratio or its square."""
+        gaps = self._gaps(image)
+        golden = len(gaps) > 2 and np.isclose(gaps[-1] / gaps[0], (1.618, 2.618), 0.02).any()
+        return not (golden or self._covered(image))
+
+    def _send(self, image: _Image, blade: _Blade) -> Iterator[Message]:
+        lines, raster = list(blade.lines.values()), self._raster
+        imaging = sum(not line.calibration for line in lines)
+        if not imaging:
+            return
+        geometry, data, measured = raster.assemble(lines)
+        rows = np.flatnonzero(measured.any(1)) - len(measured) // 2
+        image.closed += 2 * imaging >= raster.imaging_lines
+        image.averages[blade.average * ("average" not in self._counting.counters)] += 1
+        image.last_flags += blade.flagged_last
+        if 2 * len(rows) < raster.imaging_lines or not rows[0] < 0 <= rows[-1]:
+            image.dropped += 1
+            return
+        image.lost_lines += max(0, raster.imaging_lines - imaging) + len(lines) - len(rows)
+        image.angles.append(geometry.angle)
+        arrays = data, geometry.k(), measured
+        yield from self._shots(image, self._grid, self._counting.expected, arrays, geometry)
+
+    def _flush(self, image: _Image) -> Iterator[Message]:
+        for blade in image.waiting:
+            yield from self._send(image, blade)
+        if image.lost_lines:
+            yield Notice(f"{image.lost_lines} line(s) are missing from its blades", image.key)
+        if image.dropped:
+            yield Notice(f"left out {image.dropped} blade(s) that lack half their lines or more", image.key)
+        expected = self._counting.expected
+        if expected and image.sent + image.dropped < expected:
+            yield Notice(f"only {image.sent} of {expected} blades came: was the scan aborted?", image.key)
+        elif not expected and self._looks_aborted(image):
+            yield Notice(
+                f"its {image.sent} blades leave wedges of k-space empty: was the scan aborted?", image.key
+            )

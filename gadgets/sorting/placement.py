@@ -1,0 +1,211 @@
+"""Where the samples of any producer's readouts lie, in cycles/mm along the image's axes.
+
+A point of the plane is the complex number x + iy here.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, counter, flagged
+from mocostream.gadgets.sorting import units
+from mocostream.gadgets.sorting.angles import direction_labels
+from mocostream.gadgets.sorting.conventions import Conventions
+from mocostream.gadgets.sorting.encoding import Encoding
+from mocostream.gadgets.sorting.screening import Lines, calibration_only
+
+LEAST_TURN = np.deg2rad(2)
+"""Axes that turn by less follow the patient (prospective correction), and are not blades."""
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The raster of readouts that are placed by their counters."""
+
+    sample_step: float
+    line_step: float
+    """0 for spokes."""
+    centre_line: int
+    forward_centre: int
+    """The `center_sample` of readouts that are not reversed."""
+    period: int = 2**16
+    """The lines in a blade, where the line counter runs on from blade to blade."""
+
+    def segments(self, heads: np.ndarray, tracks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centre, sign = _echo_centres(heads, tracks, self.forward_centre)
+        line = counter(heads, LINE) % self.period - self.centre_line
+        return -sign * centre * self.sample_step + 1j * line * self.line_step, sign * self.sample_step + 0j
+
+
+@dataclass(frozen=True)
+class Placement:
+    encoding: Encoding
+    conventions: Conventions
+    raster: Counted | np.ndarray
+    """Counters, or the cycles/mm in one unit of the stored trajectory along x, y and z."""
+    angles: Literal["trajectory", "axes", "settings", "none"]
+    """Where the direction of a readout comes from."""
+    axes_turn_too: bool = False
+    """If so, the image's x lies along the slice's first readout, wherever the trajectory puts that."""
+    stored_kz: bool = False
+
+    def segments(self, heads: np.ndarray, tracks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first sample and the step of straight readouts, each (readout,) complex."""
+        if isinstance(self.raster, Counted):
+            first, step = self.raster.segments(heads, tracks)
+        else:
+            first, step = (units.stretched(tracks[name], self.raster) for name in ("first", "step"))
+        return self._turned(first, tracks), self._turned(step, tracks)
+
+    def k(self, lines: Lines) -> np.ndarray:
+        """(readout, sample, axis) float32."""
+        if isinstance(self.raster, Counted):
+            first, step = self.segments(lines.heads, lines.tracks)
+            plane = first[:, None] + step[:, None] * np.arange(lines.data.shape[2])
+        else:
+            stored = lines.trajectory[..., 0] + 1j * lines.trajectory[..., 1]
+            plane = self._turned(units.stretched(stored, self.raster), lines.tracks[:, None])
+        k = np.empty((*plane.shape, self.encoding.axes), np.float32)
+        k[..., 0], k[..., 1] = plane.real, plane.imag
+        if self.stored_kz and not isinstance(self.raster, Counted):
+            k[..., 2] = lines.trajectory[..., 2] * self.raster[2]
+        elif self.encoding.axes == 3:
+            partitions = counter(lines.heads, PARTITION) - self.encoding.middle(PARTITION)
+            k[..., 2] = partitions[:, None] / self.encoding.encoded.fov[2]
+        return k
+
+    def _turned(self, points: np.ndarray, tracks: np.ndarray) -> np.ndarray:
+        settings = self.conventions
+        angle = np.deg2rad(settings.first_angle_deg)
+        if self.axes_turn_too and not isinstance(self.raster, Counted):
+            angle = angle - np.angle(units.stretched(tracks["leading_step"], self.raster))
+        if self.angles == "axes":
+            points, angle = np.where(tracks["mirrored"], points.conj(), points), angle + tracks["turn"]
+        elif settings.angle_step_deg is not None:
+            angle = angle + np.deg2rad(settings.angle_step_deg) * settings.angle_sign * tracks["blade"]
+        return points * np.exp(1j * angle)
+
+
+def along_and_across(first: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """The first samples in their readouts' own frames, in steps: along + i across."""
+    return first / np.where(step == 0, np.inf, step)
+
+
+def place(
+    heads: np.ndarray, tracks: np.ndarray, runs: list[Lines], encoding: Encoding, conventions: Conventions
+) -> Placement:
+    """The placement that the opening readouts of a scan imply; `runs` hold their trajectories."""
+    stored, stepped = tracks["stored"].all(), conventions.angle_step_deg is not None
+    curved = stored and not tracks["straight"].all()
+    axes_turn = abs(np.sin(tracks["turn"])).max() > LEAST_TURN
+    turns = stored and (curved or direction_labels(np.angle(tracks["step"])).any())
+    if turns and stepped:
+        raise Refusal("the stored trajectory holds angles already: unset accumulate_shots.angle_step_deg")
+    angles: Literal["trajectory", "axes", "settings", "none"]
+    angles = "trajectory" if turns else "settings" if stepped else "axes" if axes_turn else "none"
+    placement = Placement(encoding, conventions, np.ones(3), angles)
+    if not stored or (angles == "none" and _follows_counters(heads, tracks, encoding)):
+        return replace(placement, raster=_counted(heads, tracks, placement))
+    both = bool(turns and axes_turn and not curved)
+    return replace(placement, axes_turn_too=both, stored_kz=_holds_kz(runs, heads, encoding))
+
+
+def scaled(placement: Placement, tracks: np.ndarray, runs: list[Lines], blades: bool) -> Placement:
+    """`placement` with the unit of its trajectory; for `blades`, the spacing of their lines must agree."""
+    encoding, given = placement.encoding, placement.conventions.trajectory_scale
+    if isinstance(placement.raster, Counted):
+        return placement
+    if given:
+        return replace(placement, raster=np.full(3, given / 1000))
+    even = tracks["straight"].all() and tracks["step"].all() and not placement.stored_kz
+    ratio = units.aspect(encoding, tracks["step"]) if even else None
+    if ratio is None:
+        points = np.concatenate([run.trajectory[..., :2].reshape(-1, 2) for run in runs]) @ (1, 1j)
+        return replace(placement, raster=units.scale_by_reach(encoding, points))
+    first, step = (units.stretched(tracks[name], np.array([1, ratio])) for name in ("first", "step"))
+    starts, spacing = along_and_across(first, step), float(np.median(abs(step)))
+    ends = np.stack([starts.real, starts.real + tracks["samples"] - 1])
+    length = min(units.full_length(*np.sort(sign * ends[:, 0])) for sign in (1, -1))
+    gap = line_gap(first, step)
+    if placement.angles != "trajectory" and gap:  # nothing has tied the unit of y to that of x
+        scales = units.axis_scales(encoding, units.scale_by_spacing(encoding, spacing, length, None), gap)
+        if scales is not None:
+            return replace(placement, raster=scales)
+    scale = units.scale_by_spacing(encoding, spacing, length, gap if blades else None)
+    return replace(placement, raster=np.array([scale, scale * ratio, scale]))
+
+
+def line_gap(first: np.ndarray, step: np.ndarray) -> float | None:
+    """The distance between neighbouring parallel readouts, or None if each direction has only one."""
+    labels = direction_labels(np.angle(step))
+    _, leaders = np.unique(labels, return_index=True)
+    across = along_and_across(first, step * np.sign((step / step[leaders][labels]).real)).imag
+    order = np.lexsort((across, labels))
+    gaps = np.diff(across[order])[np.diff(labels[order]) == 0]
+    gaps = gaps[gaps > 0.1]
+    return float(np.median(gaps[gaps < 1.3 * gaps.min()]) * np.median(abs(step))) if len(gaps) else None
+
+
+def _echo_centres(heads: np.ndarray, tracks: np.ndarray, forward: int) -> tuple[np.ndarray, np.ndarray]:
+    """The index of k = 0 among the kept samples as stored, and 1 or -1 for the way that they run."""
+    stated, samples = heads["center_sample"].astype(int), tracks["samples"]
+    centre, backward = stated - heads["discard_pre"], flagged(heads, Flag.REVERSE)
+    unset = (centre <= 0) | (centre >= samples)
+    centre = np.where(unset, samples // 2, centre)
+    counted_after_flip = backward & (unset | (stated == forward))
+    return np.where(counted_after_flip, samples - 1 - centre, centre), np.where(backward, -1, 1)
+
+
+def _follows_counters(heads: np.ndarray, tracks: np.ndarray, encoding: Encoding) -> bool:
+    """Whether the stored trajectory of a Cartesian scan only repeats what the counters say."""
+    lines, ky = counter(heads, LINE), tracks["first"].imag
+    along_x = abs(np.angle(tracks["step"] * np.where(flagged(heads, Flag.REVERSE), -1, 1))).max() < 1e-3
+    if not (along_x and encoding.trajectory == "cartesian" and np.ptp(lines) and np.ptp(ky)):
+        return False
+    return bool(np.corrcoef(lines, ky)[0, 1] > 0.9999 and encoding.limit(LINE).holds(lines))
+
+
+def _holds_kz(runs: list[Lines], heads: np.ndarray, encoding: Encoding) -> bool:
+    """Whether a third column is the only source of kz. Density weights are never negative."""
+    if min(run.trajectory.shape[2] for run in runs) < 3:
+        return False
+    third = [run.trajectory[..., 2] for run in runs]
+    negative, varies = any(z.min() < 0 for z in third), any(np.ptp(z, axis=1).any() for z in third)
+    if encoding.axes == 3:
+        return (negative and varies) or (
+            encoding.limit(PARTITION).size == 1 and not counter(heads, PARTITION).any()
+        )
+    reach = max(abs(run.trajectory[..., :2]).max() for run in runs)
+    if varies and min(z.min() for z in third) < -0.01 * reach:
+        raise Refusal("the trajectory leaves the plane of the slice, but the header's encodedSpace is 2D")
+    return False
+
+
+def _counted(heads: np.ndarray, tracks: np.ndarray, placement: Placement) -> Counted:
+    encoding, lines = placement.encoding, counter(heads, LINE)
+    forward = heads["center_sample"][~flagged(heads, Flag.REVERSE)]
+    forward_centre = int(forward[0]) if len(forward) else -1
+    centre, sign = (value[0] for value in _echo_centres(heads[:1], tracks[:1], forward_centre))
+    length = units.full_length(*np.sort(sign * (np.array([0, tracks["samples"][0] - 1]) - centre)))
+    sample_step = 1 / units.readout_fovs(encoding, length)[0]
+    raster = Counted(sample_step, 1 / encoding.encoded.fov[1], encoding.middle(LINE), forward_centre)
+    if placement.angles == "none":
+        return raster
+
+    labels = direction_labels(np.angle(replace(placement, raster=raster).segments(heads, tracks)[1]))
+    groups = [lines[labels == label] for label in np.unique(labels)]
+    width = max(int(np.ptp(group)) for group in groups) + 1
+    if width == 1 or (len(groups) > 2 * width and encoding.trajectory in ("radial", "goldenangle")):
+        return replace(raster, line_step=0)
+    if all(np.ptp(group) < len(np.unique(group)) for group in groups) and not calibration_only(heads).any():
+        raster = replace(
+            raster, line_step=raster.line_step * encoding.acceleration[0]
+        )  # skips are not counted
+    runs_on = len(groups) > 1 and len(np.unique(lines)) == sum(len(np.unique(group)) for group in groups)
+    if runs_on and all(np.ptp(group // width) == 0 for group in groups):
+        return replace(raster, centre_line=width // 2, period=width)
+    values, stated = np.unique(lines), (encoding.limit(LINE).centre, int(counter(heads, "user_5")[0]))
+    inside = [centre for centre in stated if values[0] < centre < values[-1]]
+    return replace(raster, centre_line=inside[0] if inside else int(values[len(values) // 2]))

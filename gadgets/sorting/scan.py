@@ -1,0 +1,94 @@
+"""One scan, from readouts as the producer wrote them to shots."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mocostream.core import limits
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.messages import Header, Message, Noise, Readouts
+from mocostream.gadgets.sorting.angles import Compass
+from mocostream.gadgets.sorting.blade_sorter import BladeSorter
+from mocostream.gadgets.sorting.conventions import Conventions
+from mocostream.gadgets.sorting.encoding import read_encoding
+from mocostream.gadgets.sorting.screening import Lines, screen
+from mocostream.gadgets.sorting.sorter import Receiver, Sorter
+from mocostream.gadgets.sorting.state_sorter import StateSorter
+from mocostream.gadgets.sorting.survey import Layout, Survey
+
+
+class Scan:
+    """Each encoding is surveyed first, and sorted from then on."""
+
+    def __init__(self, header: Header, conventions: Conventions) -> None:
+        self.sorters: dict[int, Sorter] = {}
+        self.colouring: np.ndarray | None = None
+        """Set if the readouts were whitened."""
+        self._header, self._conventions = header, conventions
+        self._compasses: dict[int, Compass] = {}
+        self._surveys: dict[int, Survey] = {}
+        self._damaged: dict[int, list[np.ndarray]] = {}
+        self._receiver: Receiver | None = None
+
+    def sort(self, stream: Iterator[Message]) -> Iterator[Message]:
+        """What follows the header, with shots in place of readouts."""
+        for message in stream:
+            if isinstance(message, Readouts):
+                yield from self._add(message)
+            elif isinstance(message, Noise):
+                self.colouring = message.colouring
+            else:
+                yield message
+        yield from self._finish()
+
+    def _add(self, readouts: Readouts) -> Iterator[Message]:
+        for part in screen(readouts, self._header):
+            if isinstance(part, Lines):
+                yield from self._add_lines(part)
+            elif (index := int(part["encoding_space_ref"][0])) in self.sorters:
+                self.sorters[index].note_damaged(part)
+            else:
+                self._damaged.setdefault(index, []).append(part)
+
+    def _finish(self) -> Iterator[Message]:
+        for index, survey in list(self._surveys.items()):
+            if layout := survey.finish():
+                yield from self._start_sorting(index, layout)
+        if not self.sorters:
+            damaged = ": all have no samples, only zeros or values that are not numbers" * bool(self._damaged)
+            raise Refusal(f"the scan has no usable imaging readouts{damaged}")
+        for index in sorted(self.sorters):
+            yield from self.sorters[index].finish()
+
+    def _add_lines(self, lines: Lines) -> Iterator[Message]:
+        index, coils = int(lines.heads["encoding_space_ref"][0]), lines.data.shape[1]
+        self._receiver = self._receiver or self._first_receiver(lines.data[0])
+        if coils != len(self._receiver.colouring):
+            raise Refusal(f"imaging readouts change from {len(self._receiver.colouring)} to {coils} coils")
+        if index not in self._compasses:
+            if len(self._compasses) >= limits.ENCODINGS:
+                raise Refusal(f"the scan has more than {limits.ENCODINGS} encodings")
+            encoding = read_encoding(self._header, index)
+            self._compasses[index] = Compass(encoding, self._conventions)
+            self._surveys[index] = Survey(encoding, self._conventions)
+        self._compasses[index].annotate(lines)
+        if index in self.sorters:
+            yield from self.sorters[index].add(lines)
+        elif layout := self._surveys[index].add(lines):
+            yield from self._start_sorting(index, layout)
+
+    def _first_receiver(self, readout: np.ndarray) -> Receiver:
+        if self.colouring is not None:
+            return Receiver(self.colouring, 1, whitened=True)
+        gain = 2.0 ** -np.clip(np.frexp(abs(readout).max())[1], -100, 100)
+        return Receiver(np.eye(len(readout), dtype=np.complex64) / float(gain), float(gain), whitened=False)
+
+    def _start_sorting(self, index: int, layout: Layout) -> Iterator[Message]:
+        assert self._receiver
+        kind = BladeSorter if layout.raster else StateSorter
+        sorter = self.sorters[index] = kind(layout, self._compasses[index], self._receiver)
+        for heads in self._damaged.pop(index, []):
+            sorter.note_damaged(heads)
+        held = self._surveys.pop(index).held[::-1]
+        while held:
+            yield from sorter.add(held.pop())

@@ -1,0 +1,185 @@
+"""Learning from a scan's opening readouts what kind of scan it is, and how it is counted."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mocostream.core.errors import Refusal
+from mocostream.gadgets.mrd.records import LINE, Flag, counter, flagged
+from mocostream.gadgets.sorting.angles import PARALLEL, direction_labels
+from mocostream.gadgets.sorting.conventions import Conventions
+from mocostream.gadgets.sorting.counting import BladeCounting, Sighting, count_blades
+from mocostream.gadgets.sorting.encoding import Encoding
+from mocostream.gadgets.sorting.placement import Counted, Placement, along_and_across, line_gap, place, scaled
+from mocostream.gadgets.sorting.raster import BladeRaster, Line
+from mocostream.gadgets.sorting.screening import Lines, calibration_only
+
+PATIENCE_BYTES = 2**29
+"""When this much has been held back, the survey decides on what it has seen."""
+ASK_FOR_ANGLES = (
+    "the file holds no angle for them, neither in a trajectory nor in read_dir; set accumulate_shots."
+    "angle_step_deg (often 180 / blades) and, as needed, angle_sign, first_angle_deg and blade_counter"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What was understood about one encoding."""
+
+    placement: Placement
+    kind: str
+    """PROPELLER, Cartesian, radial or non-Cartesian."""
+    samples: int
+    """In an imaging readout."""
+    stored: bool
+    """Whether imaging readouts store a trajectory."""
+    raster: BladeRaster | None = None
+    counting: BladeCounting | None = None
+
+
+def straight_lines(lines: Lines, placement: Placement) -> list[Line]:
+    first, step = placement.segments(lines.heads, lines.tracks)
+    flags = flagged(lines.heads, Flag.REVERSE).tolist(), calibration_only(lines.heads).tolist()
+    return list(map(Line, first.tolist(), step.tolist(), *flags, lines.data))
+
+
+def like_imaging(
+    heads: np.ndarray, tracks: np.ndarray, samples: int, stored: bool, encoding: Encoding
+) -> np.ndarray:
+    """Which readouts are image data, or calibration lines that were measured as part of it."""
+    alike = (tracks["samples"] == samples) & (tracks["stored"] == stored)
+    return ~calibration_only(heads) | (alike & (not encoding.separate_calibration))
+
+
+class Survey:
+    """Holds readouts back until their layout is clear.
+
+    It looks again at readouts that depend on the stream alone, never on how it was cut into runs.
+    """
+
+    def __init__(self, encoding: Encoding, conventions: Conventions) -> None:
+        self.held: list[Lines] = []
+        self._encoding, self._conventions = encoding, conventions
+        self._count = self._bytes = self._looks = self._looked_at = 0
+        self._direction = np.zeros(3)
+
+    def add(self, lines: Lines) -> Layout | None:
+        tracks = lines.tracks
+        directions = np.stack([np.angle(tracks["step"]), tracks["turn"], tracks["blade"]], -1)
+        turned = (abs(np.sin(np.diff(directions, axis=0, prepend=[self._direction]))) > PARALLEL).any(1)
+        self._direction = directions[-1]
+        self.held.append(lines)
+        for row, new_direction in enumerate(np.ravel(turned).tolist()):
+            self._count, self._bytes = self._count + 1, self._bytes + lines.data[0].nbytes
+            growth = self._count / max(self._looked_at, 32)
+            out_of_patience = self._bytes > PATIENCE_BYTES
+            if out_of_patience or growth >= 2 or (new_direction and (self._looks < 6 or growth > 1.25)):
+                self._looks, self._looked_at = self._looks + 1, self._count
+                if layout := self._understand([*self.held[:-1], lines[: row + 1]], out_of_patience):
+                    return layout
+                self._bytes *= not out_of_patience
+        return None
+
+    def finish(self) -> Layout | None:
+        """The layout at the end of the scan; None if there were only calibration lines."""
+        return self._understand(self.held, True)
+
+    def _understand(self, runs: list[Lines], final: bool) -> Layout | None:
+        encoding, conventions = self._encoding, self._conventions
+        heads = np.concatenate([run.heads for run in runs])
+        tracks = np.concatenate([run.tracks for run in runs])
+        imaging = tracks[~calibration_only(heads)]
+        if not len(imaging):
+            return None
+        samples, stored = int(imaging["samples"][0]), bool(imaging["stored"][0])
+        chosen = like_imaging(heads, tracks, samples, stored, encoding)
+        if not chosen.all():
+            runs = [run[like_imaging(run.heads, run.tracks, samples, stored, encoding)] for run in runs]
+            runs, heads, tracks = [run for run in runs if len(run)], heads[chosen], tracks[chosen]
+
+        placement = place(heads, tracks, runs, encoding, conventions)
+        kind = _kind(heads, tracks, placement, final)
+        if kind is None:
+            return None
+        layout = Layout(placement, kind, samples, stored)
+        if kind == "PROPELLER" and conventions.shot != "state":
+            return self._with_blades(layout, heads, tracks, runs, final)
+        return self._without_blades(replace(layout, placement=scaled(placement, tracks, runs, blades=False)))
+
+    def _without_blades(self, layout: Layout) -> Layout:
+        if self._conventions.shot != "blade":
+            return layout
+        text = (
+            f"the data are {layout.kind}, and this chain needs 2D PROPELLER blades on one even raster: use "
+            "the chain sense, or cine for motion states in the phase counter"
+        )
+        unturned = layout.placement.angles == "none"
+        raise Refusal(f"{text}. If they are blades, {ASK_FOR_ANGLES}" if unturned else text)
+
+    def _with_blades(
+        self, layout: Layout, heads: np.ndarray, tracks: np.ndarray, runs: list[Lines], final: bool
+    ) -> Layout | None:
+        sighting = Sighting(heads, *layout.placement.segments(heads, tracks))
+        rows = sighting.complete_blade(self._encoding, final)
+        if rows is None:
+            return None
+        placement = scaled(layout.placement, tracks, runs, blades=True)
+        lines = [line for run in runs for line in straight_lines(run, placement)]
+        model = [lines[row] for row in rows]
+        raster = BladeRaster.fit(model, self._encoding)
+        if not all(raster.suits([lines[row] for row in blade]) for blade in sighting.blades):
+            return self._without_blades(replace(layout, placement=placement, kind="non-Cartesian"))
+        if isinstance(placement.raster, Counted):
+            _check_centre(raster, model)
+        counting = count_blades(sighting, raster, self._encoding, self._conventions, final)
+        return replace(layout, placement=placement, raster=raster, counting=counting) if counting else None
+
+
+def _kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bool) -> str | None:
+    """None while the readouts could still become something else."""
+    encoding = placement.encoding
+    if not tracks["straight"].all() or placement.stored_kz:
+        return "non-Cartesian" if final or len(heads) >= 64 else None
+    first, step = placement.segments(heads, tracks)
+    if placement.angles == "none":
+        return _unturned_kind(heads, tracks, placement, final)
+    directions = direction_labels(np.angle(step)).max() + 1
+    if abs(along_and_across(first, step).imag).max() < 1.5 or line_gap(first, step) is None:
+        # Blades whose lines come one of each at a time start out like spokes.
+        enough = 16 if encoding.trajectory in ("radial", "goldenangle") else 128
+        return "radial" if final or directions >= enough else None
+    if directions == 1:
+        return "Cartesian" if final else None
+    return "PROPELLER" if encoding.axes == 2 else "non-Cartesian"
+
+
+def _unturned_kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bool) -> str | None:
+    """Parallel readouts are a Cartesian scan, a first blade, or blades that lack their angles."""
+    encoding, lines = placement.encoding, counter(heads, LINE)
+    first, step = placement.segments(heads, tracks)
+    counted = isinstance(placement.raster, Counted)
+    width = np.ptp(along_and_across(first, step[:1]).imag) / tracks["samples"][0]
+    if counted:
+        width = np.ptp(lines) / encoding.encoded.fov[1] * encoding.recon.fov[1] / encoding.recon.matrix[1]
+    named = encoding.trajectory == "cartesian"
+    if not (final or encoding.axes == 3 or (named and width > 0.7 and len(np.unique(lines)) > 48)):
+        return None
+    if encoding.trajectory == "epi":
+        raise Refusal("echo-planar data need ghost and ramp corrections, which no gadget here makes")
+    places = np.unique(np.stack([first.round(9), counter(heads, "slice")], -1), axis=0)
+    recurring = len(places) <= len(heads) / 4
+    if (counted and not named) or (width < 0.3 and recurring and encoding.axes == 2):
+        raise Refusal(f"the readouts look like blades or spokes, but {ASK_FOR_ANGLES}")
+    return "Cartesian" if final or len(heads) >= 64 else None
+
+
+def _check_centre(raster: BladeRaster, blade: list[Line]) -> None:
+    """Counters can mislead; the echo cannot."""
+    power = (abs(raster.assemble(blade)[1].astype(complex)) ** 2).sum(0)
+    distance = abs(np.array(np.unravel_index(power.argmax(), power.shape)) - np.array(power.shape) // 2)
+    cycles = distance / raster.grid.fov_mm * min(raster.grid.fov_mm)
+    if (cycles > (max(3, power.shape[0] / 4), 8)).any() and power.max() > 100 * np.median(power):
+        raise Refusal(
+            f"a blade's echo lies {distance[0]} lines and {distance[1]} samples from where its counters put "
+            f"it: without a trajectory, {LINE}, its center in the header and center_sample must be right"
+        )
