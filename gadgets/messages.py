@@ -10,6 +10,7 @@ import numpy as np
 from mocostream.core.arrays import Array
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.grid import Grid
+from mocostream.core.shots import ShotKind, Timing
 from mocostream.gadgets.mrd.header import Header
 
 __all__ = [
@@ -79,7 +80,11 @@ class View:
     head: np.ndarray
     """The `records.READOUT_HEAD` of the image's first readout, 0-dimensional."""
     thickness_mm: float
-    """Of the slice, or of the whole slab in 3D."""
+    """This is the thickness of the slice, or of the whole slab in 3D."""
+    larmor_hz: float = 0
+    """The header gives this frequency for water; 0 stands for unknown."""
+    slices: int | None = None
+    """The scan has this many slices, where the header says so."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,6 +93,8 @@ class Shot:
 
     key: Key
     view: View
+    kind: ShotKind
+    timing: Timing
     index: int
     """0, 1, 2, ... within its image, in the order in which shots are sent."""
     expected: int | None

@@ -7,6 +7,7 @@ import numpy as np
 
 from mocostream.core.arrays import namespace
 from mocostream.core.coils.combination import Carrier, combine, find_carrier
+from mocostream.core.shots import ShotKind
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Message, Motion, Shot
 from mocostream.gadgets.stack import blade_of
@@ -50,5 +51,10 @@ def _combined(shot: Shot, carrier: Carrier | None, pose: np.ndarray) -> Shot:
     measured[:: max(len(measured) - 1, 1)] *= edge_trust
     noise = shot.noise * float(noise_gain)
     return replace(
-        shot, data=data[None], measured=measured, noise=noise, colouring=xp.ones((1, 1), xp.complex64)
+        shot,
+        kind=ShotKind.COMBINED_BLADE,
+        data=data[None],
+        measured=measured,
+        noise=noise,
+        colouring=xp.ones((1, 1), xp.complex64),
     )

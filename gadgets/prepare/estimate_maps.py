@@ -7,7 +7,7 @@ from math import prod
 from pydantic import Field
 
 from mocostream.core import limits
-from mocostream.core.arrays import Array, namespace, ratio
+from mocostream.core.arrays import Array, namespace, ratio, to_host
 from mocostream.core.coils.nlinv import sensitivities
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.base import Gadget
@@ -59,4 +59,10 @@ def _without_calibration(shot: Shot) -> Shot:
     lines = shot.measured.any(1)
     if lines.all():
         return shot
-    return replace(shot, data=shot.data[:, lines], k=shot.k[lines], measured=shot.measured[lines])
+    return replace(
+        shot,
+        data=shot.data[:, lines],
+        k=shot.k[lines],
+        measured=shot.measured[lines],
+        timing=shot.timing[to_host(lines)],
+    )

@@ -14,12 +14,15 @@ from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.coils.prewhitening import noise_level
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
+from mocostream.core.shots import ShotKind, Timing
 from mocostream.gadgets.messages import EndOfImage, Key, LateReadouts, Message, Notice, Shot, View
 from mocostream.gadgets.mrd.records import counter
 from mocostream.gadgets.sorting.angles import Compass, plane_axes
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
 from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.survey import Layout
+
+SHOT_KINDS = {"Cartesian": ShotKind.LINES, "radial": ShotKind.SPOKES}
 
 
 @dataclass(frozen=True)
@@ -168,6 +171,8 @@ class Sorter(ABC, Generic[ImageT]):
         yield Shot(
             key=image.key,
             view=image.view,
+            kind=ShotKind.BLADE if blade else SHOT_KINDS.get(self.layout.kind, ShotKind.CURVES),
+            timing=Timing.unknown(len(measured)),
             index=image.sent,
             expected=expected,
             data=data,

@@ -16,6 +16,7 @@ from mocostream.core.metrics import end_point_error, nrmse, tissue
 from mocostream.core.motion.dense import mixing
 from mocostream.core.motion.dense.level import Level
 from mocostream.core.operators.fields import in_pixels, invert, jacobian_determinant, resize_fields, warp
+from mocostream.core.shots import ShotKind, Timing
 from mocostream.core.simulation import phantoms
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
@@ -195,7 +196,18 @@ def test_undersampled_volumes_are_registered_and_recovered(device):
         data = to_kspace(state, (0, 1, 2))[lines][None]
         common = {"key": Key(), "view": view, "expected": 2, "noise": 0.0, "colouring": np.ones((1, 1))}
         measured, maps = np.ones(data.shape[1:], np.float32), np.ones((1, *grid.shape), np.complex64)
-        stream.append(Shot(index=index, data=data, k=k[lines], measured=measured, maps=maps, **common))
+        stream.append(
+            Shot(
+                kind=ShotKind.LINES,
+                timing=Timing.unknown(len(measured)),
+                index=index,
+                data=data,
+                k=k[lines],
+                measured=measured,
+                maps=maps,
+                **common,
+            )
+        )
     stream = iter([*map(to_gpu if device == "cuda" else replace, stream), EndOfImage(Key())])
     for gadget in load_chain("cine").gadgets[-3:]:
         stream = gadget(stream)

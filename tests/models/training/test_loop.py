@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from mocostream.core.errors import Refusal
-from mocostream.core.motion.dense import lap_kspace, lap_nodes
+from mocostream.core.motion.lap import kspace as lap_kspace
+from mocostream.core.motion.lap import nodes as lap_nodes
 from mocostream.models import csa, lapnet
 from mocostream.models.training import loop
 from mocostream.models.training.csa_task import CsaTask, registration_loss

@@ -6,10 +6,9 @@ from scipy import fft, ndimage
 
 from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.metrics import nrmse
-from mocostream.core.motion.dense import lap_nodes
 from mocostream.core.motion.lap.image_space import all_pass_flow
 from mocostream.core.motion.lap.kspace import level_shapes
-from mocostream.core.motion.lap.nodes import Evidence, Smoother, interpolate
+from mocostream.core.motion.lap.nodes import Evidence, Smoother, interpolate, node_positions
 from mocostream.core.motion.lap.patches import FREQUENCIES, Planes, plain_weights, taper
 from mocostream.core.motion.lap.spectra import Spectra
 from mocostream.core.simulation.phantoms import torso
@@ -72,7 +71,7 @@ def test_the_smoother_agrees_with_a_dense_solve():
 
 @given(st.integers(3, 12), st.integers(4, 40))
 def test_nodes_and_pixels_share_their_origin(nodes, pixels):
-    wave = np.cos(2 * np.pi * lap_nodes.node_positions(nodes)).astype(np.float32)
+    wave = np.cos(2 * np.pi * node_positions(nodes)).astype(np.float32)
     expected = -np.cos(2 * np.pi * (np.arange(pixels) - pixels // 2) / pixels)
     np.testing.assert_allclose(interpolate(wave, (pixels,), to_pixels=True), expected, atol=1e-5)
 
