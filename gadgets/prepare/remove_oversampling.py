@@ -56,7 +56,9 @@ def _crop_cartesian(shot: Shot) -> Shot:
     )
     k = xp.repeat(k[:, :1], kept, 1)
     k[..., 0] = (xp.arange(kept, dtype=xp.float32) - kept // 2) / fov
-    return replace(shot, data=data, measured=measured, k=k, noise=shot.noise * (kept / samples) ** 0.5)
+    noise = shot.noise * (kept / samples) ** 0.5
+    timing = replace(shot.timing, readout_s=shot.timing.readout_s * samples / len(places))
+    return replace(shot, data=data, measured=measured, k=k, noise=noise, timing=timing)
 
 
 def _cropped(data: Array, measured: Array, kept: int) -> tuple[Array, Array]:

@@ -173,7 +173,7 @@ class BladeSorter(Sorter[_Image]):
         imaging = sum(not line.calibration for line in lines)
         if not imaging:
             return
-        geometry, data, measured = raster.assemble(lines)
+        geometry, data, measured, places = raster.assemble(lines)
         rows = np.flatnonzero(measured.any(1)) - len(measured) // 2
         image.closed += 2 * imaging >= raster.imaging_lines
         image.averages[blade.average * ("average" not in self._counting.counters)] += 1
@@ -184,7 +184,10 @@ class BladeSorter(Sorter[_Image]):
         image.lost_lines += max(0, raster.imaging_lines - imaging) + len(lines) - len(rows)
         image.angles.append(geometry.angle)
         arrays = data, geometry.k(), measured
-        yield from self._shots(image, self._grid, self._counting.expected, arrays, geometry)
+        times = np.full((len(measured), 2), -1)
+        inside = (places >= 0) & (places < len(measured))
+        times[places[inside]] = np.array([(line.stamp, line.order) for line in lines])[inside]
+        yield from self._shots(image, self._grid, self._counting.expected, arrays, times, geometry)
 
     def _flush(self, image: _Image) -> Iterator[Message]:
         for blade in image.waiting:

@@ -14,6 +14,7 @@ from mocostream.gadgets.mrd.header import Header
 from mocostream.gadgets.mrd.records import LINE, PARTITION
 
 ASK_FOR_SCALE = "set accumulate_shots.trajectory_scale to the cycles per metre in one unit of the trajectory"
+PROTON_HZ_PER_T = 42.577e6
 
 
 class Limit(NamedTuple):
@@ -49,6 +50,9 @@ class Encoding:
     """Across lines and across partitions."""
     separate_calibration: bool
     """Whether calibration lines come from a scan of their own, which may have another contrast."""
+    repetition_s: float
+    """This is TR, or 0 if the header does not give it."""
+    larmor_hz: float
 
     @property
     def axes(self) -> int:
@@ -108,7 +112,23 @@ def read_encoding(header: Header, index: int) -> Encoding:
     )
     mode = element.findtext("parallelImaging/calibrationMode", "").strip()
     trajectory = element.findtext("trajectory", "").strip().lower() or "cartesian"
-    return Encoding(encoded, recon, ranges, trajectory, (lines, partitions), mode in ("separate", "external"))
+    return Encoding(
+        encoded=encoded,
+        recon=recon,
+        ranges=ranges,
+        trajectory=trajectory,
+        acceleration=(lines, partitions),
+        separate_calibration=mode in ("separate", "external"),
+        repetition_s=max(0, number(header.root, "sequenceParameters/TR", 0)) / 1000,
+        larmor_hz=_larmor_hz(header),
+    )
+
+
+def _larmor_hz(header: Header) -> float:
+    """Producers that leave the frequency out, or write it in MHz, often state the field."""
+    stated = number(header.root, "experimentalConditions/H1resonanceFrequency_Hz", 0)
+    field_t = number(header.root, "acquisitionSystemInformation/systemFieldStrength_T", 0)
+    return stated if stated > 1e4 else max(0, field_t * PROTON_HZ_PER_T or stated * 1e6)
 
 
 def number(element: Element, path: str, default: float) -> float:

@@ -22,6 +22,8 @@ class Line(NamedTuple):
     step: complex
     reversed: bool
     calibration: bool
+    stamp: int
+    order: int
     data: np.ndarray
     """(coil, sample)."""
 
@@ -34,7 +36,7 @@ def _fraction(indices: np.ndarray) -> float:
 
 def _ends(blade: list[Line]) -> tuple[complex, np.ndarray]:
     """A blade's direction as a unit vector, and (2, line) its lines' first and last samples in that frame."""
-    first, step, backward, _, data = zip(*blade, strict=True)
+    first, step, backward, *_, data = zip(*blade, strict=True)
     steps, samples = np.array(step), np.array([item.shape[1] for item in data])
     total = (steps * np.sign((steps / steps[0]).real)).sum()
     forward = complex(total / abs(total)) * (-1 if backward[0] else 1)
@@ -101,8 +103,8 @@ class BladeRaster:
         fov = wanted if abs(size * pixel / wanted - 1) < 1e-4 else size * pixel
         return checked_grid(np.full(2, size), np.full(2, fov))
 
-    def assemble(self, blade: list[Line]) -> tuple[BladeGeometry, np.ndarray, np.ndarray]:
-        """A blade's geometry, its (coil, line, sample) data, and (line, sample) which were measured."""
+    def assemble(self, blade: list[Line]) -> tuple[BladeGeometry, np.ndarray, np.ndarray, np.ndarray]:
+        """Give the geometry, the data (coil, line, sample), what was measured, and the row of each line."""
         (height, width), fov, (forward, ends) = self.grid.shape, self.grid.fov_mm, _ends(blade)
         along, across, offset = _indices(ends, fov)
         if self._outside(along, across) and self._outside(*_indices(-ends, fov)[:2]) < self._outside(
@@ -129,7 +131,7 @@ class BladeRaster:
                 data[:, row, start:stop] = values[:, start - column : stop - column]
                 measured[row, start:stop] = 1
         shift = offset[0] / fov[1], offset[1] / fov[0]
-        return BladeGeometry(float(np.angle(forward)), self.grid, shift), data, measured
+        return BladeGeometry(float(np.angle(forward)), self.grid, shift), data, measured, rows
 
     def _outside(self, along: np.ndarray, across: np.ndarray) -> int:
         """How many of these indices miss the raster."""

@@ -1,6 +1,7 @@
 """One scan, from readouts as the producer wrote them to shots."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from mocostream.gadgets.sorting.angles import Compass
 from mocostream.gadgets.sorting.blade_sorter import BladeSorter
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.encoding import read_encoding
-from mocostream.gadgets.sorting.screening import Lines, screen
+from mocostream.gadgets.sorting.screening import Lines, calibration_only, screen
 from mocostream.gadgets.sorting.sorter import Receiver, Sorter
 from mocostream.gadgets.sorting.state_sorter import StateSorter
 from mocostream.gadgets.sorting.survey import Layout, Survey
@@ -29,6 +30,8 @@ class Scan:
         self._surveys: dict[int, Survey] = {}
         self._damaged: dict[int, list[np.ndarray]] = {}
         self._receiver: Receiver | None = None
+        self._count = 0
+        self._first_stamp: int | None = None
 
     def sort(self, stream: Iterator[Message]) -> Iterator[Message]:
         """What follows the header, with shots in place of readouts."""
@@ -42,7 +45,8 @@ class Scan:
         yield from self._finish()
 
     def _add(self, readouts: Readouts) -> Iterator[Message]:
-        for part in screen(readouts, self._header):
+        for part in screen(readouts, self._header, self._count):
+            self._count += len(part)
             if isinstance(part, Lines):
                 yield from self._add_lines(part)
             elif (index := int(part["encoding_space_ref"][0])) in self.sorters:
@@ -71,6 +75,8 @@ class Scan:
             encoding = read_encoding(self._header, index)
             self._compasses[index] = Compass(encoding, self._conventions)
             self._surveys[index] = Survey(encoding, self._conventions)
+        if self._first_stamp is None and len(imaging := lines.heads[~calibration_only(lines.heads)]):
+            self._first_stamp = int(imaging["acquisition_time_stamp"][0])
         self._compasses[index].annotate(lines)
         if index in self.sorters:
             yield from self.sorters[index].add(lines)
@@ -84,7 +90,8 @@ class Scan:
         return Receiver(np.eye(len(readout), dtype=np.complex64) / float(gain), float(gain), whitened=False)
 
     def _start_sorting(self, index: int, layout: Layout) -> Iterator[Message]:
-        assert self._receiver
+        assert self._receiver and self._first_stamp is not None
+        layout = replace(layout, clock=replace(layout.clock, origin=self._first_stamp))
         kind = BladeSorter if layout.raster else StateSorter
         sorter = self.sorters[index] = kind(layout, self._compasses[index], self._receiver)
         for heads in self._damaged.pop(index, []):

@@ -28,6 +28,7 @@ NOT_IMAGE_DATA = (
 TRACK = np.dtype(
     [
         ("samples", int),  # without the discarded ones
+        ("order", int),  # how many image readouts came before it
         ("stored", bool),  # whether a trajectory is stored
         ("first", complex),  # x + iy of the first sample, in the producer's units
         ("step", complex),  # the mean step from one sample to the next
@@ -91,8 +92,11 @@ def kept_samples(head: np.ndarray, samples: int) -> slice:
     return slice(int(head["discard_pre"]), max(0, samples - int(head["discard_post"])))
 
 
-def screen(readouts: Readouts, header: Header) -> Iterator[Lines | np.ndarray]:
-    """The sound image readouts as `Lines` and the heads of the damaged ones, in order of arrival."""
+def screen(readouts: Readouts, header: Header, earlier: int) -> Iterator[Lines | np.ndarray]:
+    """The sound image readouts as `Lines` and the heads of the damaged ones, in order of arrival.
+
+    `earlier` is the number of image readouts that have come before these.
+    """
     check_size(readouts)
     rows = np.flatnonzero(image_data(readouts, header))
     heads = readouts.heads[rows]
@@ -104,7 +108,9 @@ def screen(readouts: Readouts, header: Header) -> Iterator[Lines | np.ndarray]:
         sound = _sound(data, trajectory)
         for run in stretches(sound):
             if sound[run.start]:
-                yield Lines(heads[part][run], data[run], trajectory[run], _tracks(trajectory[run]))
+                tracks = _tracks(trajectory[run])
+                tracks["order"] = earlier + part.start + np.arange(run.start, run.stop)
+                yield Lines(heads[part][run], data[run], trajectory[run], tracks)
             else:
                 yield heads[part][run]
 

@@ -135,15 +135,29 @@ class Sorter(ABC, Generic[ImageT]):
             )
         yield EndOfImage(key)
 
+    def _view(self, image: ImageT, grid: Grid) -> View:
+        encoding = self._encoding
+        counted = "slice" in encoding.ranges and "slice" not in self._shot_counters
+        slices = encoding.limit("slice").size if counted else None
+        thickness = float(encoding.recon.fov[2])
+        return View(grid, encoding.output, image.head, thickness, encoding.larmor_hz, slices)
+
+    def _timing(self, image: ImageT, times: np.ndarray, samples: int) -> Timing:
+        stamps, order = times.T
+        seconds = np.where(order >= 0, self.layout.clock.seconds(stamps), np.nan)
+        dwell_us = float(image.head["sample_time_us"])
+        return Timing(seconds, order, 1e-6 * dwell_us * samples if 0 < dwell_us < np.inf else 0)
+
     def _shots(
         self,
         image: ImageT,
         grid: Grid,
         expected: int | None,
         arrays: tuple[np.ndarray, np.ndarray, np.ndarray],
+        times: np.ndarray,
         blade: BladeGeometry | None = None,
     ) -> Iterator[Message]:
-        """The next shot from its data, k and measured, after any notice about it. It takes over the data."""
+        """Make the next shot from its data, k and measured, and its lines' stamps and order (line, 2)."""
         (data, k, measured), receiver = arrays, self._receiver
         if image.sent >= limits.SHOTS:
             raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")
@@ -159,7 +173,7 @@ class Sorter(ABC, Generic[ImageT]):
             centre = np.vstack([axes, image.head["slice_dir"]]) @ np.nan_to_num(image.head["position"])
             data *= phasor(2 * np.pi * (k @ centre[: k.shape[-1]] % 1))
         if image.view is None:
-            image.view = View(grid, self._encoding.output, image.head, float(self._encoding.recon.fov[2]))
+            image.view = self._view(image, grid)
             seen = noise_level(data, measured)
             if not receiver.whitened or seen < 0.2:
                 image.noise = seen
@@ -172,7 +186,7 @@ class Sorter(ABC, Generic[ImageT]):
             key=image.key,
             view=image.view,
             kind=ShotKind.BLADE if blade else SHOT_KINDS.get(self.layout.kind, ShotKind.CURVES),
-            timing=Timing.unknown(len(measured)),
+            timing=self._timing(image, times, measured.shape[1]),
             index=image.sent,
             expected=expected,
             data=data,

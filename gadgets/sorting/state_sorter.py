@@ -19,8 +19,8 @@ from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
 from mocostream.gadgets.sorting.survey import Layout, like_imaging
 from mocostream.gadgets.sorting.units import full_length
 
-Row = tuple[np.ndarray, np.ndarray, bool]
-"""A readout's (coil, sample) data, its (sample, axis) k, and whether it is image data."""
+Row = tuple[np.ndarray, np.ndarray, bool, tuple[int, int]]
+"""A readout's (coil, sample) data, its (sample, axis) k, whether it is image data, its stamp and order."""
 
 
 @dataclass(kw_only=True)
@@ -57,9 +57,10 @@ class StateSorter(Sorter[_Image]):
         imaging = like_imaging(heads, lines.tracks, layout.samples, layout.stored, encoding)
         places = np.stack([counter(heads, name) for name in self._names], -1) * self._counted
         within = (places <= [encoding.limit(name).last for name in self._names]).all(1)
+        times = zip(heads["acquisition_time_stamp"].tolist(), lines.tracks["order"].tolist(), strict=True)
         columns = zip(
             self._keys(heads),
-            zip(lines.data, layout.placement.k(lines), imaging.tolist(), strict=True),
+            zip(lines.data, layout.placement.k(lines), imaging.tolist(), times, strict=True),
             map(tuple, places.tolist()),
             within.tolist(),
             flagged(heads, Flag.LAST_IN_SLICE).tolist(),
@@ -100,8 +101,8 @@ class StateSorter(Sorter[_Image]):
         if not any(_has_centre(k[measured > 0], self._encoding.recon.fov) for _, k, measured in stacks):
             return
         grid = self._grid([k for _, k, _ in stacks], states[0][0][1], stacks[0][0])
-        for arrays in stacks:
-            yield from self._shots(image, grid, len(stacks), arrays)
+        for arrays, rows in zip(stacks, states, strict=True):
+            yield from self._shots(image, grid, len(stacks), arrays, np.array([row[3] for row in rows]))
         promised = self._encoding.limit("phase").size
         if self._by_state and len(stacks) < promised:
             yield Notice(f"only {len(stacks)} of {promised} motion states came", image.key)
@@ -170,13 +171,13 @@ def _stacked(rows: list[Row], cartesian: bool) -> tuple[np.ndarray, np.ndarray, 
     """Data, k and measured of readouts. Short ones are padded; separate calibration counts as unmeasured."""
     if cartesian:
         rows = [
-            (data[:, ::-1], k[::-1], use) if k[0, 0] > k[-1, 0] else (data, k, use) for data, k, use in rows
+            (row[0][:, ::-1], row[1][::-1], *row[2:]) if row[1][0, 0] > row[1][-1, 0] else row for row in rows
         ]
-    longest = max((k for _, k, _ in rows), key=len)
+    longest = max((k for _, k, *_ in rows), key=len)
     data = np.zeros((len(rows[0][0]), len(rows), len(longest)), np.complex64)
     k = np.zeros((len(rows), *longest.shape), np.float32)
     measured = np.zeros(k.shape[:2], np.float32)
-    for index, (samples, points, imaging) in enumerate(rows):
+    for index, (samples, points, imaging, _) in enumerate(rows):
         spare, start = len(longest) - len(points), 0
         if cartesian and spare:  # on the raster of the others, so that all can be cropped alike
             start = int(abs(longest[: spare + 1, 0] - points[0, 0]).argmin())

@@ -7,6 +7,7 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.mrd.records import LINE, Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import PARALLEL, direction_labels
+from mocostream.gadgets.sorting.clock import Clock
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.counting import BladeCounting, Sighting, count_blades
 from mocostream.gadgets.sorting.encoding import Encoding
@@ -33,6 +34,7 @@ class Layout:
     """In an imaging readout."""
     stored: bool
     """Whether imaging readouts store a trajectory."""
+    clock: Clock
     raster: BladeRaster | None = None
     counting: BladeCounting | None = None
 
@@ -40,7 +42,8 @@ class Layout:
 def straight_lines(lines: Lines, placement: Placement) -> list[Line]:
     first, step = placement.segments(lines.heads, lines.tracks)
     flags = flagged(lines.heads, Flag.REVERSE).tolist(), calibration_only(lines.heads).tolist()
-    return list(map(Line, first.tolist(), step.tolist(), *flags, lines.data))
+    times = lines.heads["acquisition_time_stamp"].tolist(), lines.tracks["order"].tolist()
+    return list(map(Line, first.tolist(), step.tolist(), *flags, *times, lines.data))
 
 
 def like_imaging(
@@ -101,7 +104,8 @@ class Survey:
         kind = _kind(heads, tracks, placement, final)
         if kind is None:
             return None
-        layout = Layout(placement, kind, samples, stored)
+        clock = Clock.fit(heads[~calibration_only(heads)], encoding.repetition_s)
+        layout = Layout(placement, kind, samples, stored, clock)
         if kind == "PROPELLER" and conventions.shot != "state":
             return self._with_blades(layout, heads, tracks, runs, final)
         return self._without_blades(replace(layout, placement=scaled(placement, tracks, runs, blades=False)))
