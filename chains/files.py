@@ -33,6 +33,7 @@ def reconstruct_file(
     *,
     noise: Path | str | None = None,
     group: str | None = None,
+    sequence: Path | str | None = None,
     device: str = "auto",
     threads: int | None = None,
     force: bool = False,
@@ -47,9 +48,9 @@ def reconstruct_file(
     ISMRMRD outputs, and the temporary folders, for a batch.
     """
     wanted, chain = wanted_outputs(raw, chain, outputs), without_exports(chain)
-    inputs = [*input_files(raw, noise), *protect, *parameter_files(chain)]
+    inputs = [*input_files(raw, noise, sequence), *protect, *parameter_files(chain)]
     with Staging(inputs, force, job) as staging, closing(prepare(wanted, staging, job)) as results:
-        with closing(run_on_file(chain, raw, noise, group, device, threads)) as messages:
+        with closing(run_on_file(chain, raw, noise, group, device, threads, sequence)) as messages:
             for message, scan in messages:
                 results.add(message)
                 if watch:
@@ -69,6 +70,7 @@ def run_on_file(
     group: str | None,
     device: str,
     threads: int | None,
+    sequence: Path | str | None = None,
 ) -> Generator[tuple[Message, RawScan], None, None]:
     """What leaves the chain, each with the open scan. A `Header` voids all that came before it.
 
@@ -77,7 +79,7 @@ def run_on_file(
     """
     rereadable = all(Path(file).is_file() and str(file) != STANDARD_INPUT for file in (raw, noise) if file)
     with (
-        open_raw(raw, noise, group) as scan,
+        open_raw(raw, noise, group, sequence) as scan,
         naming(raw),
         closing(run_chain(chain, scan, device=device, threads=threads)) as messages,
     ):
@@ -91,7 +93,7 @@ def run_on_file(
         gadget.model_copy(update={"wait_for_end": True}) if isinstance(gadget, Conventions) else gadget
         for gadget in chain.gadgets
     )
-    yield from run_on_file(replace(chain, gadgets=gadgets), raw, noise, group, device, threads)
+    yield from run_on_file(replace(chain, gadgets=gadgets), raw, noise, group, device, threads, sequence)
 
 
 def wanted_outputs(raw: Path | str, chain: Chain, outputs: Outputs) -> list[Outputs]:

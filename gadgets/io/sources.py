@@ -15,6 +15,8 @@ from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import Flag, flagged
 
 STANDARD_INPUT = "-"
+RAW_SUFFIXES = (".h5", ".hdf5", ".mrd", ".mrd2", ".dat")
+"""Raw files are looked for by these endings; their content tells their format."""
 
 
 class FileRefusal(Refusal):
@@ -68,7 +70,10 @@ class RawScan:
 
 @contextmanager
 def open_raw(
-    path: Path | str, noise: Path | str | None = None, group: str | None = None
+    path: Path | str,
+    noise: Path | str | None = None,
+    group: str | None = None,
+    sequence: Path | str | None = None,
 ) -> Iterator[RawScan]:
     """Open a scan read-only. The noise readouts of the file `noise` go before its own readouts.
 
