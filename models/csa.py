@@ -12,9 +12,9 @@ from mocostream.core.errors import Refusal
 from mocostream.core.motion.lap.kspace import Pairs
 from mocostream.core.motion.lap.spectra import Spectra
 from mocostream.core.operators.fields import remove_folds, resize_fields
-from mocostream.models.csa_refinement import refined
+from mocostream.models.demons import refined
 from mocostream.models.storage import Weights
-from mocostream.models.tensors import doubled, exponential, pull, resized, through
+from mocostream.models.tensors import doubled, exponential, filtered, resized, warped
 from mocostream.models.unet import UNet
 
 ROUNDS = 2
@@ -50,13 +50,13 @@ _loaded = lru_cache(maxsize=4)(network_of)
 
 @dataclass(frozen=True)
 class Frames:
-    """Real images (frame, 1, y, x) with their coverages. Each run of `length` frames is a sequence."""
+    """Real images (frame, 1, y, x) with their transfers. Each run of `length` frames is a sequence."""
 
     reference: Tensor
     moving: Tensor
     length: int
-    reference_coverage: Tensor | None = None
-    moving_coverage: Tensor | None = None
+    reference_transfer: Tensor | None = None
+    moving_transfer: Tensor | None = None
 
 
 def balanced(reference: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
@@ -71,16 +71,16 @@ def balanced(reference: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
 def improved(network: UNet, frames: Frames, velocities: Tensor | None) -> Tensor:
     """Velocities (frame, 2, y / 2, x / 2) after one more look at the images.
 
-    Each image is also shown through the other's coverage, so that the two are blurred alike.
+    Each image is also shown through the other's transfer, so that the two are blurred alike.
     """
-    expected, seen = through(frames.reference, frames.moving_coverage), frames.moving
+    expected, seen = filtered(frames.reference, frames.moving_transfer), frames.moving
     if velocities is not None:
         fields = doubled(exponential(velocities))
-        seen = pull(seen, fields)
-        if frames.moving_coverage is not None:
-            moved = pull(frames.reference, doubled(exponential(-velocities)))
-            expected = pull(through(moved, frames.moving_coverage), fields)
-    alike = through(seen, frames.reference_coverage)
+        seen = warped(seen, fields)
+        if frames.moving_transfer is not None:
+            moved = warped(frames.reference, doubled(exponential(-velocities)))
+            expected = warped(filtered(moved, frames.moving_transfer), fields)
+    alike = filtered(seen, frames.reference_transfer)
     difference, slopes = expected - alike, torch.cat(torch.gradient(expected + alike, dim=(3, 2)), 1) / 2
     # The step of optical flow, which a network would be slow to discover.
     steps = difference * slopes / ((slopes**2).sum(1, keepdim=True) + difference**2 + 1e-3)
@@ -98,8 +98,8 @@ def _shapes(extent: tuple[int, ...], multiple: int) -> list[tuple[int, ...]]:
 
 
 def _tensors(spectra: Spectra, shape: tuple[int, ...]) -> tuple[Tensor, Tensor | None]:
-    images, coverage = spectra.real_images(shape)[0].copy(), spectra.coverage(shape)
-    return torch.from_dlpack(images)[:, None], None if coverage is None else torch.from_dlpack(coverage)[
+    images, transfer = spectra.real_images(shape)[0].copy(), spectra.transfer(shape)
+    return torch.from_dlpack(images)[:, None], None if transfer is None else torch.from_dlpack(transfer)[
         :, None
     ]
 
@@ -135,12 +135,12 @@ def register_sequence(pairs: Pairs, weights: Weights, refine: bool) -> Array:
     if len(extent) != 2:
         raise Refusal("the method csa registers 2D images; for volumes, choose lapnet")
     shapes, fields = _shapes(extent, 2 ** weights.size["depth"]), []
-    reference = Spectra(pairs.reference, pairs.reference_coverage, shapes[-1])
+    reference = Spectra(pairs.reference, pairs.reference_transfer, shapes[-1])
     for first in range(0, len(pairs.moving), FRAMES_AT_ONCE):
         run = slice(first, first + FRAMES_AT_ONCE)
-        coverage = None if pairs.moving_coverage is None else pairs.moving_coverage[run]
+        transfer = None if pairs.moving_transfer is None else pairs.moving_transfer[run]
         found = _fields(
-            (reference, Spectra(pairs.moving[run], coverage, shapes[-1])), shapes, weights, refine
+            (reference, Spectra(pairs.moving[run], transfer, shapes[-1])), shapes, weights, refine
         )
         fields += [remove_folds(field) for field in resize_fields(xp.from_dlpack(found.contiguous()), extent)]
     return xp.stack(fields)

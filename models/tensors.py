@@ -27,7 +27,7 @@ def coordinates(like: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(x, y, indexing="xy"))
 
 
-def pull(images: Tensor, fields: Tensor) -> Tensor:
+def warped(images: Tensor, fields: Tensor) -> Tensor:
     """`images` (image, channel, y, x) at u + field(u), interpolated linearly."""
     to_unit = fields.new_tensor([2 / (side - 1) for side in fields.shape[:1:-1]])[:, None, None]
     positions = torch.addcmul(coordinates(fields), fields, to_unit).permute(0, 2, 3, 1)
@@ -48,15 +48,15 @@ def exponential(velocities: Tensor) -> Tensor:
     """The fields that stationary velocities reach in unit time, by scaling and squaring."""
     fields = velocities / 2**SQUARINGS
     for _ in range(SQUARINGS):
-        fields = fields + pull(fields, fields)
+        fields = fields + warped(fields, fields)
     return fields
 
 
-def through(images: Tensor, coverage: Tensor | None) -> Tensor:
-    """Real images (image, 1, y, x) as a scan of this centred coverage of k-space shows them."""
-    if coverage is None:
+def filtered(images: Tensor, transfer: Tensor | None) -> Tensor:
+    """Real images (image, 1, y, x) as a scan of this centred transfer of k-space shows them."""
+    if transfer is None:
         return images
-    return torch.fft.ifft2(torch.fft.fft2(images) * torch.fft.ifftshift(coverage, (-2, -1))).real
+    return torch.fft.ifft2(torch.fft.fft2(images) * torch.fft.ifftshift(transfer, (-2, -1))).real
 
 
 def local_mean(like: Tensor, kernel: Tensor) -> Callable[[Tensor], Tensor]:

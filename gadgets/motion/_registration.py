@@ -35,13 +35,13 @@ def zero_filled(shot: Shot, pose: np.ndarray, level: Grid) -> tuple[Array, Array
     """A shot's own image on `level` with `pose` undone, and the part of k-space that it covers."""
     xp = namespace(shot.data)
     within = (abs(shot.k) * xp.asarray(level.spacing_mm[::-1], np.float32) <= 0.5001).all(-1)
-    trust = shot.measured * within
-    within[0, 0] = True  # so that there is a sample, if of no trust
+    mask = shot.measured * within
+    within[0, 0] = True  # so that there is a sample, if of no mask
     k, data = shot.k[within], shot.data[:, within]
     if pose.any():
         k, data = undo_poses(k[None], data[:, None], pose[None])
         k, data = k[0], data[:, 0]
-    problem = Problem(level, k, data, trust[within], None if shot.maps is None else maps_on(level, shot.maps))
+    problem = Problem(level, k, data, mask[within], None if shot.maps is None else maps_on(level, shot.maps))
     spread = sampling(level, k).adjoint(problem.weights)
     return problem.rhs, to_kspace(spread, tuple(range(spread.ndim))).real / prod(level.shape)
 
@@ -90,7 +90,7 @@ class _Found:
     def __init__(self, gadget: Registration) -> None:
         self._gadget = gadget
         self._images: list[Array] = []
-        self._coverages: list[Array] = []
+        self._transfers: list[Array] = []
         self._poses: list[np.ndarray] = []
         self._fields: Array = None
         """It has room for more shots, so that adding one does not copy the others."""
@@ -101,15 +101,15 @@ class _Found:
         level = coarser(shots[0].view.grid, self._gadget.matrix)
         poses = relative_to(motion.poses, 0)
         for shot, pose in zip(shots[known:], poses[known:], strict=True):
-            image, coverage = zero_filled(shot, pose, level)
+            image, transfer = zero_filled(shot, pose, level)
             self._images.append(image)
-            self._coverages.append(coverage)
+            self._transfers.append(transfer)
             self._poses.append(pose)
         if self._fields is None or len(self._fields) < len(shots):
             room = xp.zeros((2 * len(shots) - known, len(level.shape), *level.shape), np.float32)
             self._fields = room if self._fields is None else xp.concatenate([self._fields[:known], room])
         if len(shots) > (first := max(known, 1)):
-            fields = self._registered(self._images[0], self._coverages[0], first, level)
+            fields = self._registered(self._images[0], self._transfers[0], first, level)
             self._fields[first : len(shots)] = fields
         return replace(motion, poses=poses, reference=0, fields=self._fields[: len(shots)], settled=False)
 
@@ -127,14 +127,14 @@ class _Found:
         fields = namespace(image).stack([0 * first, *(remove_folds(compose(back, each)) for each in others)])
         return replace(motion, fields=in_mm(fields, level))
 
-    def _registered(self, reference: Array, coverage: Array | None, first: int, level: Grid) -> Array:
+    def _registered(self, reference: Array, transfer: Array | None, first: int, level: Grid) -> Array:
         """Fields in mm to the shots from `first` on, their poses included."""
         xp = namespace(reference)
-        moving, coverages = xp.stack(self._images[first:]), xp.stack(self._coverages[first:])
+        moving, transfers = xp.stack(self._images[first:]), xp.stack(self._transfers[first:])
         reference, moving = (ratio(each, abs(each).max()) for each in (reference, moving))
         method, weights = self._gadget.method()
         fields = register(
-            reference, moving, method, reference_coverage=coverage, moving_coverage=coverages, weights=weights
+            reference, moving, method, reference_coverage=transfer, moving_coverage=transfers, weights=weights
         )
         fields = in_mm(xp.stack([remove_folds(field) for field in fields]), level)
         return xp.stack([then_moved(*each, level) for each in zip(fields, self._poses[first:], strict=True)])

@@ -47,10 +47,10 @@ class RefineFields(Gadget):
                 guess, count = message, len(message.poses)
                 if fit is not None and len(fit) < count == len(shots) != shots[-1].expected and count >= 4:
                     if count + 1 == shots[-1].expected:
-                        _grow(fit, shots, guess).climb(fit.ladder.stages[:-1])
+                        _grow(fit, shots, guess).refine(fit.pyramid.stages[:-1])
                         settled = count
                     elif count.bit_count() == 1:
-                        message = self._motion(_grow(fit, shots, guess).climb(fit.ladder.stages[:1]), shots)
+                        message = self._motion(_grow(fit, shots, guess).refine(fit.pyramid.stages[:1]), shots)
             elif isinstance(message, EndOfImage) and fit is not None:
                 guess = guess or no_motion(shots)
                 if len(guess.poses) == len(shots):
@@ -60,11 +60,11 @@ class RefineFields(Gadget):
     def _finish(self, fit: FieldFit, settled: int) -> FieldFit:
         if (self.reference or 0) >= len(fit):
             raise Refusal(f"refine_fields.reference is {self.reference}, but there are {len(fit)} shots")
-        stages = fit.ladder.stages
+        stages = fit.pyramid.stages
         if settled and len(fit) == settled + 1:
             fit.place_last(stages[:-2])
-            return fit.climb(stages[-1:])
-        return fit.climb(stages)
+            return fit.refine(stages[-1:])
+        return fit.refine(stages)
 
     def _motion(self, fit: FieldFit, shots: list[Shot]) -> Motion:
         reference = reference_shot(fit.weights, STRAY_WEIGHT, self.reference)

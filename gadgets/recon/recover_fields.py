@@ -127,5 +127,5 @@ class _Centre:
             for samples in (measured, predicted)
         )
         k = xp.concatenate([each.k.reshape(-1, self.image.ndim) for each in problem.encodings])
-        trust = xp.concatenate([each.ravel() for each in problem.trusts])
-        return misfit(self._grid, k, measured, predicted, trust, float(ratio(self._noise, self._scale)))
+        mask = xp.concatenate([each.ravel() for each in problem.masks])
+        return misfit(self._grid, k, measured, predicted, mask, float(ratio(self._noise, self._scale)))

@@ -9,14 +9,14 @@ from torch import Tensor
 from mocostream.core import metrics
 from mocostream.core.operators.fields import warp
 from mocostream.core.simulation.protocol import GOLDEN_ANGLE
+from mocostream.core.simulation.random_objects import body, organs, smooth_flow
 from mocostream.core.simulation.textures import smooth_noise
+from mocostream.core.simulation.undersampling import blade_transfers
 from mocostream.models.csa import SIDES, Frames, balanced, improved, network_of, weights_of
 from mocostream.models.storage import Weights
-from mocostream.models.tensors import doubled, exponential, local_mean, pull, through
+from mocostream.models.tensors import doubled, exponential, filtered, local_mean, warped
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series
-from mocostream.models.training.generated import body, organs, smooth_flow
-from mocostream.models.training.sampling import blade_coverages
 from mocostream.models.training.validation import by_network, score_pairs
 
 CROP = 96
@@ -32,9 +32,9 @@ SEQUENCE_SHARE = 0.4
 
 def registration_loss(reference: Tensor, moving: Tensor, fields: Tensor, length: int) -> Tensor:
     """Dissimilarity after warping, plus the fields' differences in space and along each sequence."""
-    warped, box = pull(moving, fields), reference.new_ones(metrics.WINDOW)
-    similarity = metrics.similarity_map(warped, reference, local_mean(reference, box), peak=2.0)
-    loss = 1 - similarity.mean() + SQUARED_ERROR_WEIGHT * metrics.squared_error(warped, reference)
+    aligned, box = warped(moving, fields), reference.new_ones(metrics.WINDOW)
+    similarity = metrics.similarity_map(aligned, reference, local_mean(reference, box), peak=2.0)
+    loss = 1 - similarity.mean() + SQUARED_ERROR_WEIGHT * metrics.squared_error(aligned, reference)
     loss = loss + SMOOTHNESS_WEIGHT * sum(fields.diff(dim=axis).square().mean() for axis in (2, 3))
     if length > 1:
         loss = loss + TEMPORAL_WEIGHT * fields.unflatten(0, (-1, length)).diff(dim=1).square().mean()
@@ -89,13 +89,13 @@ class CsaTask:
         ours = theirs = None
         if length > 1 and rng.random() < 0.85:
             angles = rng.uniform(0, np.pi) + GOLDEN_ANGLE * np.arange(len(moving) + 1)
-            coverages = blade_coverages((CROP, CROP), angles, rng.uniform(0.1, 0.45))
-            blades = torch.as_tensor(coverages, device=self._device)[:, None]
+            transfers = blade_transfers((CROP, CROP), angles, rng.uniform(0.1, 0.45))
+            blades = torch.as_tensor(transfers, device=self._device)[:, None]
             ours, theirs = blades[1:], blades[:1] if rng.random() < 0.3 else None
         noise = torch.as_tensor(rng.standard_normal((2, *moving.shape), np.float32), device=self._device)
         noise *= rng.uniform(0, 0.02)
         frames = Frames(
-            through(reference + noise[0], theirs), through(moving + noise[1], ours), length, theirs, ours
+            filtered(reference + noise[0], theirs), filtered(moving + noise[1], ours), length, theirs, ours
         )
         velocities = None
         with torch.no_grad():

@@ -11,11 +11,11 @@ from mocostream.core.metrics import tissue
 from mocostream.core.motion.lap.image_space import register_images
 from mocostream.core.motion.lap.kspace import Pairs
 from mocostream.core.operators.fields import remove_folds, warp
+from mocostream.core.simulation.random_objects import body, organs, smooth_flow
 from mocostream.core.simulation.textures import smooth_noise
+from mocostream.core.simulation.undersampling import Pattern, received, zero_filled
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series
-from mocostream.models.training.generated import body, organs, smooth_flow
-from mocostream.models.training.sampling import Pattern, received, zero_filled
 
 SHAPE = (SIDE, SIDE)
 PATTERNS: tuple[Pattern, ...] = ("blade", "blade", "radial", "radial", "poisson", "lines")
@@ -23,7 +23,7 @@ MOST_ACCELERATION = 30
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingBatch:
     """Pairs, the true fields (image, 2, y, x) from moving image to reference, and where there is tissue."""
 
     pairs: Pairs
@@ -75,9 +75,9 @@ def _coil_maps(rng: np.random.Generator) -> np.ndarray:
     return maps / np.linalg.norm(maps, axis=0)
 
 
-def lesson(
+def training_batch(
     series: Sequence[Series], count: int, complete_reference: bool, rng: np.random.Generator
-) -> Lesson:
+) -> TrainingBatch:
     """`count` pairs, each under its own pattern and acceleration."""
     rows = []
     for _ in range(count):
@@ -85,20 +85,22 @@ def lesson(
         pattern, matrix = PATTERNS[rng.integers(len(PATTERNS))], int(rng.choice([SIDE, 2 * SIDE, 2 * SIDE]))
         acceleration = 1 + (MOST_ACCELERATION - 1) * matrix / (2 * SIDE) * rng.random() ** 1.5
         maps = _coil_maps(rng) if pattern != "blade" and rng.random() < 0.6 else None
-        moving, coverage = zero_filled(images[1], pattern, acceleration, matrix, rng, maps)
+        moving, transfer = zero_filled(images[1], pattern, acceleration, matrix, rng, maps)
         reference, theirs = images[0], np.ones(SHAPE, np.float32)
         if not complete_reference:
             reference, theirs = zero_filled(reference, pattern, acceleration, matrix, rng, maps)
         elif rng.random() < 0.1:
-            moving, coverage = images[1], theirs
+            moving, transfer = images[1], theirs
         elif rng.random() < 0.5:  # an image that is still being recovered
             reference = 0.5 * (reference + warp(reference, smooth_flow(rng, SHAPE, rng.uniform(0, 1))))
-        arrays = [reference, moving, theirs, coverage, flow, region]
+        arrays = [reference, moving, theirs, transfer, flow, region]
         if pattern == "lines" and rng.random() < 0.5:
             arrays[4] = flow[::-1]
             arrays = [array.swapaxes(-1, -2) for array in arrays]
         rows.append(arrays)
-    reference, moving, theirs, coverage, fields, regions = (
+    reference, moving, theirs, transfer, fields, regions = (
         np.stack(column) for column in zip(*rows, strict=True)
     )
-    return Lesson(Pairs(reference, moving, None if complete_reference else theirs, coverage), fields, regions)
+    return TrainingBatch(
+        Pairs(reference, moving, None if complete_reference else theirs, transfer), fields, regions
+    )

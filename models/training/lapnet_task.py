@@ -8,19 +8,19 @@ import torch
 
 from mocostream.core.metrics import end_point_error
 from mocostream.core.motion.lap.kspace import Pass, Weigh, passes
-from mocostream.core.motion.lap.nodes import Evidence, interpolate
+from mocostream.core.motion.lap.nodes import NormalEquations, interpolate
 from mocostream.core.motion.lap.patches import Patches, plain_weights
 from mocostream.models.lapnet import forward
 from mocostream.models.storage import Weights
 from mocostream.models.training.data import Series
-from mocostream.models.training.lapnet_pairs import SHAPE, Lesson, lesson
+from mocostream.models.training.lapnet_pairs import SHAPE, TrainingBatch, training_batch
 
 VALIDATION_PAIRS = 48
 ERROR_FLOOR = 0.1
 """Pixels. The loss is the logarithm of the error plus this, so that hard pairs do not drown easy ones."""
 
 
-def _loss_and_slope(field: np.ndarray, truth: Lesson) -> tuple[float, np.ndarray]:
+def _loss_and_slope(field: np.ndarray, truth: TrainingBatch) -> tuple[float, np.ndarray]:
     """The loss of fields (image, 2, *nodes), and its derivative."""
     blocks = (field.shape[2], SHAPE[0] // field.shape[2], field.shape[3], -1)
     region = truth.tissue.reshape(len(field), 1, *blocks).mean((3, 5), np.float32) + 0.02
@@ -53,18 +53,18 @@ class LapnetTask:
         weights, damping = (each.detach().cpu().numpy() for each in self._answer)
         return weights, damping
 
-    def _pass_loss(self, latest: Pass, truth: Lesson) -> torch.Tensor:
+    def _pass_loss(self, latest: Pass, truth: TrainingBatch) -> torch.Tensor:
         """The step solves a symmetric linear system, so its derivative takes one more such solve."""
         value, slope = _loss_and_slope(latest.field, truth)
-        adjoint = latest.smoother.solve(Evidence(latest.evidence.precision, slope))
+        adjoint = latest.bending.solve(NormalEquations(latest.equations.precision, slope))
         adjoint, step = (self._tensor(each).flatten(2) for each in (adjoint, latest.step))
-        precision, pull = self._patches.evidence(*self._answer)
-        imbalance = [pull[a] - precision[a][0] * step[:, 0] - precision[a][1] * step[:, 1] for a in (0, 1)]
+        precision, rhs = self._patches.equations(*self._answer)
+        imbalance = [rhs[a] - precision[a][0] * step[:, 0] - precision[a][1] * step[:, 1] for a in (0, 1)]
         linearised = (adjoint * torch.stack(imbalance, 1)).sum()
         return value + linearised - linearised.detach()
 
     def loss(self, rng: np.random.Generator, batch: int) -> torch.Tensor:
-        truth = lesson(self._training, batch, rng.random() < 0.45, rng)
+        truth = training_batch(self._training, batch, rng.random() < 0.45, rng)
         losses = torch.stack([self._pass_loss(latest, truth) for latest in passes(truth.pairs, self._weigh)])
         shares = torch.arange(1.0, len(losses) + 1, device=self._device)
         return (shares * losses).sum() / shares.sum()
@@ -75,13 +75,13 @@ class LapnetTask:
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        def error(truth: Lesson, weigh: Weigh) -> float:
+        def error(truth: TrainingBatch, weigh: Weigh) -> float:
             fields = interpolate(list(passes(truth.pairs, weigh))[-1].field, SHAPE, to_pixels=True)
             return float(np.mean(list(map(end_point_error, fields, truth.fields, truth.tissue))))
 
         figures = {}
         for name, complete in (("both undersampled", False), ("complete reference", True)):
-            truth = lesson(self._validation, VALIDATION_PAIRS, complete, np.random.default_rng(0))
+            truth = training_batch(self._validation, VALIDATION_PAIRS, complete, np.random.default_rng(0))
             figures[f"end-point error, {name}, px"] = error(truth, self._weigh)
             figures[f"end-point error, {name}, plain LAP, px"] = error(truth, plain_weights)
         return figures

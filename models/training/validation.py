@@ -10,19 +10,19 @@ from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.motion.lap.kspace import Pairs
 from mocostream.core.operators.fields import warp
 from mocostream.core.simulation.protocol import GOLDEN_ANGLE
+from mocostream.core.simulation.random_objects import organs, smooth_flow
+from mocostream.core.simulation.undersampling import blade_transfers
 from mocostream.models.csa import register_sequence
 from mocostream.models.storage import Weights
 from mocostream.models.training.augment import normalised
 from mocostream.models.training.data import Series
-from mocostream.models.training.generated import organs, smooth_flow
-from mocostream.models.training.sampling import blade_coverages
 
 GENERATED_PAIRS = 4
 BLADE_WIDTH = np.pi / 20
 """As a share of the length: ten such blades cover k-space."""
 
 Registration = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
-"""From a reference and a moving image (2, y, x), and their coverages or None, to a field."""
+"""From a reference and a moving image (2, y, x), and their transfers or None, to a field."""
 
 
 def _pairs(series: Sequence[Series]) -> list[Series]:
@@ -39,14 +39,14 @@ def _pairs(series: Sequence[Series]) -> list[Series]:
 
 
 def _as_blades(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pair as two blades a golden angle apart show it, and their coverages."""
-    coverages = blade_coverages(frames.shape[1:], GOLDEN_ANGLE * np.arange(2), BLADE_WIDTH)
-    return to_image(to_kspace(frames) * coverages).real, coverages
+    """The pair as two blades a golden angle apart show it, and their transfers."""
+    transfers = blade_transfers(frames.shape[1:], GOLDEN_ANGLE * np.arange(2), BLADE_WIDTH)
+    return to_image(to_kspace(frames) * transfers).real, transfers
 
 
 def by_network(weights: Weights, refine: bool) -> Registration:
-    def register(images: np.ndarray, coverages: np.ndarray | None) -> np.ndarray:
-        seen = () if coverages is None else (coverages[:1], coverages[1:])
+    def register(images: np.ndarray, transfers: np.ndarray | None) -> np.ndarray:
+        seen = () if transfers is None else (transfers[:1], transfers[1:])
         return register_sequence(Pairs(images[:1], images[1:], *seen), weights, refine)[0]
 
     return register

@@ -14,7 +14,7 @@ from mocostream.core.fourier import resample, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.metrics import end_point_error, nrmse, tissue
 from mocostream.core.motion.dense import mixing
-from mocostream.core.motion.dense.level import Level
+from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.operators.fields import in_pixels, invert, jacobian_determinant, resize_fields, warp
 from mocostream.core.shots import ShotKind, Timing
 from mocostream.core.simulation import phantoms
@@ -149,8 +149,8 @@ def test_blood_that_no_field_explains_takes_its_brightness_in_the_reference(most
 
 
 def test_fields_come_with_each_blade_and_the_work_is_linear_in_them(monkeypatch):
-    evaluated, misfit = [], Level.misfit
-    monkeypatch.setattr(Level, "misfit", lambda *given: evaluated.append(len(given[2])) or misfit(*given))
+    evaluated, misfit = [], DataTerm.misfit
+    monkeypatch.setattr(DataTerm, "misfit", lambda *given: evaluated.append(len(given[2])) or misfit(*given))
 
     def work_a_blade(blades):
         evaluated.clear()

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from mocostream.core.operators.fields import integrate, warp
+from mocostream.core.simulation.random_objects import smooth_flow
 from mocostream.models import tensors
 from mocostream.models.attention import ConvolutiveSelfAttention
-from mocostream.models.training.generated import smooth_flow
 from mocostream.models.unet import INPUTS, UNet
 
 
@@ -77,5 +77,5 @@ def test_differentiable_warping_agrees_with_the_fields_of_the_core():
     rng = np.random.default_rng(0)
     image, field = rng.random((1, 14, 19), np.float32), smooth_flow(rng, (14, 19), 3)
     images, fields = torch.tensor(image[None]), torch.tensor(field[None])
-    np.testing.assert_allclose(tensors.pull(images, fields)[0], warp(image, field), atol=1e-4)
+    np.testing.assert_allclose(tensors.warped(images, fields)[0], warp(image, field), atol=1e-4)
     np.testing.assert_allclose(tensors.exponential(fields)[0], integrate(field, tensors.SQUARINGS), atol=1e-4)

@@ -9,11 +9,11 @@ from mocostream.core.arrays import to_host
 from mocostream.core.errors import Refusal
 from mocostream.core.metrics import end_point_error, folded_share, tissue
 from mocostream.core.operators.fields import invert, warp
+from mocostream.core.simulation.random_objects import body, organs, smooth_flow
+from mocostream.core.simulation.undersampling import received, zero_filled
 from mocostream.models.lapnet import untrained
 from mocostream.models.registration import register
 from mocostream.models.storage import SHIPPED
-from mocostream.models.training.generated import body, organs, smooth_flow
-from mocostream.models.training.sampling import received, zero_filled
 
 METHODS = ["lapnet", "lap", "lap-kspace", "csa"]
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from mocostream.core.errors import Refusal
-from mocostream.models.training.generated import body, organs
+from mocostream.core.simulation.random_objects import body, organs
 from mocostream.tools.register import Method, command
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from mocostream.core.errors import Refusal
+from mocostream.core.simulation.random_objects import organs
 from mocostream.models.registration import register
 from mocostream.models.storage import load_weights
 from mocostream.models.training import lapnet_task
-from mocostream.models.training.generated import organs
 from mocostream.tools.train import Model, Placement, command
 
 

@@ -14,12 +14,12 @@ from mocostream.core.fourier import to_kspace
 from mocostream.core.operators.fields import invert, linear_resize, resize_fields, warp
 from mocostream.core.operators.nufft import Nufft
 from mocostream.core.simulation.protocol import Protocol
+from mocostream.core.simulation.random_objects import body, organs, smooth_flow
 from mocostream.core.simulation.scan import SimulatedScan, coil_maps, fitted, simulate
+from mocostream.core.simulation.undersampling import received, zero_filled
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.models.registration import Method, register
 from mocostream.models.training.data import Series
-from mocostream.models.training.generated import body, organs, smooth_flow
-from mocostream.models.training.sampling import received, zero_filled
 from mocostream.tools.benchmarks import registration_peers as peers
 
 PEAK_PX = 10
@@ -28,8 +28,8 @@ PEAK_PX = 10
 @dataclass(frozen=True)
 class Pair:
     images: np.ndarray
-    """(2, [z,] y, x) zero-filled, like `coverages`."""
-    coverages: np.ndarray
+    """(2, [z,] y, x) zero-filled, like `transfers`."""
+    transfers: np.ndarray
     truth: np.ndarray
     """The first state, complete and without noise."""
     field: np.ndarray
@@ -69,15 +69,15 @@ def slice_pair(series: Sequence[Series], radial: bool, matrix: int, acceleration
     scan = simulate(protocol, None if frames is None else fitted(frames[len(frames) // 2], matrix)[None])
     assert scan.fields is not None
     maps = coil_maps(np.moveaxis(protocol.grid.positions(), 0, -1) / protocol.fov_mm, protocol.coils)
-    images, coverages = [], []
+    images, transfers = [], []
     for k, data in zip(scan.k * protocol.fov_mm, scan.data[0], strict=True):
         area = np.pi / lines * np.hypot(k[..., 0], k[..., 1]).clip(0.125) if radial else np.ones(k.shape[:-1])
         nufft, weights = Nufft(protocol.grid.shape, k / matrix), area / (protocol.oversampling * matrix**2)
         images.append((nufft.adjoint(weights * data) * maps.conj()).sum(0))
-        coverages.append(to_kspace(nufft.adjoint(weights)).real)
+        transfers.append(to_kspace(nufft.adjoint(weights)).real)
     truth, field = scan.truth[0], scan.fields[1] / protocol.grid.spacing_mm[0]
     moved = warp(truth, invert(field.astype(np.float32), 20), cubic=True)
-    return Pair(np.stack(images), np.stack(coverages), truth, field, moved, scan)
+    return Pair(np.stack(images), np.stack(transfers), truth, field, moved, scan)
 
 
 def volume_pair(series: Sequence[Series], shape: tuple[int, ...], acceleration: int, seed: int) -> Pair:
@@ -92,12 +92,12 @@ def volume_pair(series: Sequence[Series], shape: tuple[int, ...], acceleration: 
     field, moved = resize_fields(flow, shape), warp(truth, resize_fields(invert(flow, 20), shape))
     states = received(np.stack([truth, moved]), 30, rng)
     sampled = [zero_filled(state, "poisson", acceleration, max(shape[:2]), rng) for state in states]
-    images, coverages = map(np.stack, zip(*sampled, strict=True))
-    return Pair(images, coverages, truth, field, moved)
+    images, transfers = map(np.stack, zip(*sampled, strict=True))
+    return Pair(images, transfers, truth, field, moved)
 
 
 def _own(method: Method, pair: Pair) -> np.ndarray:
-    theirs, ours = pair.coverages
+    theirs, ours = pair.transfers
     return register(pair.images[0], pair.images[1:], method, reference_coverage=theirs, moving_coverage=ours)[
         0
     ]

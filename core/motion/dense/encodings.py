@@ -55,7 +55,7 @@ class BladeEncoding:
     """The samples of a blade that lie within the k-space of `level`, a copy of `grid` that may be coarser.
 
     `axes` are the points' coordinates in mm across and along the blade, which is turned by `angle`.
-    `k` is (*samples, axis), `trust` (*samples) and `data` (channel, *samples), as in a shot.
+    `k` is (*samples, axis), `mask` (*samples) and `data` (channel, *samples), as in a shot.
     """
 
     def __init__(self, shot: Samples, blade: BladeGeometry, grid: Grid, level: Grid) -> None:
@@ -63,7 +63,7 @@ class BladeEncoding:
         across_mm, along_mm = blade.grid.fov_mm
         wanted = ceil(across_mm / finest - 1e-3), ceil(along_mm / finest - 1e-3)
         lines, samples = min(wanted[0], blade.grid.shape[0]), wanted[1]
-        self.data, self.trust = centred(shot.data, (lines, samples)), centred(shot.measured, (lines, samples))
+        self.data, self.mask = centred(shot.data, (lines, samples)), centred(shot.measured, (lines, samples))
         self.k = centred(shot.k, (lines, samples, 2))
 
         step = 2 * across_mm / ((wanted[0] + lines) * SQUEEZE_MARGIN)
@@ -108,8 +108,8 @@ class StateEncoding:
         xp = namespace(shot.data)
         within = (abs(shot.k) * xp.asarray(level.spacing_mm[::-1], xp.float32) <= 0.5001).all(-1)
         kept = within & (shot.measured > 0)
-        kept[0, 0] |= ~kept.any()  # one sample of no trust stands for none
-        self.k, self.trust, self.data = shot.k[kept], (shot.measured * within)[kept], shot.data[:, kept]
+        kept[0, 0] |= ~kept.any()  # one sample of no mask stands for none
+        self.k, self.mask, self.data = shot.k[kept], (shot.measured * within)[kept], shot.data[:, kept]
         self.axes = [_line(*side) for side in zip(level.shape, level.spacing_mm, strict=True)]
         self.maps, self._sampling = maps, sampling(level, self.k)
         self._area = prod(grid.shape) / prod(level.shape)
@@ -158,10 +158,10 @@ def places(encoding: Encoding, xp: Any) -> Array:
     return turned_mesh(encoding.axes, encoding.angle, xp)
 
 
-def shares_of_kspace(encodings: Sequence[Encoding], trusts: Sequence[Array], level: Grid) -> list[Array]:
+def shares_of_kspace(encodings: Sequence[Encoding], masks: Sequence[Array], level: Grid) -> list[Array]:
     """The density weights of each encoding's samples among all of them."""
-    xp = namespace(trusts[0])
+    xp = namespace(masks[0])
     k = xp.concatenate([encoding.k.reshape(-1, len(level.shape)) for encoding in encodings])
-    weights = density_weights(level, k, xp.concatenate([trust.ravel() for trust in trusts]))
-    pieces = xp.split(weights, np.cumsum([trust.size for trust in trusts[:-1]], dtype=int).tolist())
-    return [piece.reshape(trust.shape) for piece, trust in zip(pieces, trusts, strict=True)]
+    weights = density_weights(level, k, xp.concatenate([mask.ravel() for mask in masks]))
+    pieces = xp.split(weights, np.cumsum([mask.size for mask in masks[:-1]], dtype=int).tolist())
+    return [piece.reshape(mask.shape) for piece, mask in zip(pieces, masks, strict=True)]

@@ -11,12 +11,19 @@ import numpy as np
 from mocostream.core.arrays import Array, energy, namespace, scipy_module, to_host
 from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
+from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.motion.dense.encodings import Samples, coarser, turned_mesh
-from mocostream.core.motion.dense.ladders import Stage, ladder_for
-from mocostream.core.motion.dense.lattice import Modes, Waves, at_pixels, node_counts, node_places, with_nodes
-from mocostream.core.motion.dense.level import Level
+from mocostream.core.motion.dense.lattice import (
+    BendingBasis,
+    Modes,
+    at_pixels,
+    node_counts,
+    node_places,
+    with_nodes,
+)
 from mocostream.core.motion.dense.objective import Objective, Priors, variation
 from mocostream.core.motion.dense.problem import INVERSION_ROUNDS, field_at, inverted_mm
+from mocostream.core.motion.dense.pyramid import Stage, pyramid_for
 from mocostream.core.motion.dense.residuals import LEAST_ERROR, Residuals
 from mocostream.core.operators.fields import compose, in_mm, in_pixels, invert, remove_folds
 
@@ -24,7 +31,7 @@ FIRST_DEVIATION = 0.01
 """Of the field of view: the motion that is expected before any is known."""
 MODEL_ERROR = 0.05
 """Relative to the tissue. With the noise, it scales the template's prior."""
-EVIDENCE_SHARE = 0.3
+REDUCED_CURVATURE = 0.3
 """Of the misfit's curvature, what remains once the template has given way."""
 COMPLEX_SHARE = 0.03
 """Blades get a real template unless this share of their image's energy is imaginary."""
@@ -36,11 +43,11 @@ class FieldFit:
     """The estimate for the shots of one image, which can grow. `effort` and `stiffness` are 1 by default."""
 
     def __init__(self, first: Samples, grid: Grid, effort: float, stiffness: float) -> None:
-        self.ladder, self._xp, self._grid = ladder_for(first), namespace(first.data), grid
-        self.field_grid = coarser(grid, self.ladder.field_size)
-        self.guess_grid = coarser(grid, self.ladder.field_size // 2)
+        self.pyramid, self._xp, self._grid = pyramid_for(first), namespace(first.data), grid
+        self.field_grid = coarser(grid, self.pyramid.field_size)
+        self.guess_grid = coarser(grid, self.pyramid.field_size // 2)
         self._effort, self._stiffness = effort, stiffness
-        counts = node_counts(grid, self.ladder.stages[0].nodes)
+        counts = node_counts(grid, self.pyramid.stages[0].nodes)
         self._lattices = self._xp.zeros((0, len(counts), *counts), np.float32)
         self._shots: list[Samples] = []
         self._brightness, self._error = 0.0, 0.0
@@ -66,7 +73,7 @@ class FieldFit:
         self._shots += shots
         self.weights = np.concatenate([self.weights, np.ones(len(shots))])
 
-    def climb(self, stages: Sequence[Stage]) -> "FieldFit":
+    def refine(self, stages: Sequence[Stage]) -> "FieldFit":
         """Improve the template and all the fields."""
         level = None
         for stage in stages if len(self) > 1 else ():
@@ -76,10 +83,10 @@ class FieldFit:
                 if level is None:
                     break
                 self.template = self._template_on(level.grid)
-            if not stage.blind:
+            if not stage.initial:
                 self._review(level, stage)
             lattices = with_nodes(self._lattices, grid, node_counts(grid, stage.nodes))
-            lattices = self._centred(lattices) if stage.blind else lattices
+            lattices = self._centred(lattices) if stage.initial else lattices
             objective = self._objective(level, stage, lattices)
             self.template, self._lattices = objective.improved(self.template, self._budget(stage))
         if level:
@@ -128,17 +135,17 @@ class FieldFit:
         back = inverted_mm(at_pixels(mean, self.field_grid), self._grid)[0]
         return self._xp.stack([lattice + field_at(back, self._grid, nodes + lattice) for lattice in lattices])
 
-    def _level(self, shots: Sequence[Samples], grid: Grid) -> Level | None:
+    def _level(self, shots: Sequence[Samples], grid: Grid) -> DataTerm | None:
         """None if there is no signal."""
         if not self._brightness:
             peak = max(float(abs(shot.data).max()) for shot in shots) / prod(self._grid.shape)
-            image = Level(shots, self._grid, grid, peak, 0).gridded() if peak else None
+            image = DataTerm(shots, self._grid, grid, peak, 0).gridded() if peak else None
             if image is None or not float(abs(image).max()):
                 return None
             brightness = float(energy(image) / abs(image).sum())
             real = shots[0].maps is None and float(energy(image.imag) / energy(image)) < COMPLEX_SHARE
             self._brightness, self.template = peak * brightness, (image.real if real else image) / brightness
-        level = Level(shots, self._grid, grid, self._brightness, self.ladder.corner)
+        level = DataTerm(shots, self._grid, grid, self._brightness, self.pyramid.corner)
         level.divide_lines(self.gains)
         return level
 
@@ -146,23 +153,23 @@ class FieldFit:
         resampled = resample(self.template, grid.shape)
         return resampled if self.template.dtype.kind == "c" else resampled.real.copy()
 
-    def _objective(self, level: Level, stage: Stage, lattices: Array) -> Objective:
+    def _objective(self, level: DataTerm, stage: Stage, lattices: Array) -> Objective:
         pixels, deviation = prod(self._grid.shape), FIRST_DEVIATION * max(self._grid.fov_mm)
-        if self.ladder.known_error:
-            error = level.noise + self.ladder.known_error**2 * pixels
-        elif stage.blind and len(lattices) > 1:
-            error = EVIDENCE_SHARE * Residuals(level, self.template, lattices).variance
+        if self.pyramid.known_error:
+            error = level.noise + self.pyramid.known_error**2 * pixels
+        elif stage.initial and len(lattices) > 1:
+            error = REDUCED_CURVATURE * Residuals(level, self.template, lattices).variance
         else:
             error = self._error
         error = max(error, level.noise, LEAST_ERROR**2 * pixels) * self._stiffness
-        waves = Waves(self._grid, lattices.shape[2:], self.ladder.smoothness, lattices)
-        curvature = level.shift_curvature() * self.ladder.caution
+        basis = BendingBasis(self._grid, lattices.shape[2:], self.pyramid.smoothness, lattices)
+        curvature = level.shift_curvature() * self.pyramid.curvature_factor
         if len(lattices) == 1:
             modes = Modes(np.ones((1, 1)), np.array([deviation**2]))
-        elif stage.blind:
+        elif stage.initial:
             modes = Modes.alike(len(lattices), deviation)
         else:
-            modes = Modes.learned(lattices, waves, EVIDENCE_SHARE * curvature / error)
+            modes = Modes.learned(lattices, basis, REDUCED_CURVATURE * curvature / error)
         weight = stage.variation * (level.noise + MODEL_ERROR**2 * pixels)
         weights, phase = [weight], None
         if self.template.dtype.kind == "c":
@@ -170,10 +177,10 @@ class FieldFit:
             phase = _smooth_phase(template)
             sizes = [variation(part)[0] for part in ((template / phase).real, (template / phase).imag)]
             weights.append(weight * min(max(sizes[0] / (sizes[1] + 1e-9), 1), IMAGINARY_WEIGHT))
-        return Objective(level, Priors(weights, waves, modes, error, curvature), phase, lattices)
+        return Objective(level, Priors(weights, basis, modes, error, curvature), phase, lattices)
 
-    def _review(self, level: Level, stage: Stage) -> None:
-        """Learn from the residuals how far to trust the samples, each blade, and each place in one."""
+    def _review(self, level: DataTerm, stage: Stage) -> None:
+        """Learn from the residuals how far to mask the samples, each blade, and each place in one."""
         residuals = Residuals(level, self.template, self._lattices)
         self._error = residuals.variance
         if self._shots[0].maps is None:

@@ -94,7 +94,7 @@ def _bending_waves(count: int) -> tuple[np.ndarray, np.ndarray]:
     return (waves * count**0.5).astype(np.float32), cycles
 
 
-class Waves:
+class BendingBasis:
     """A basis for lattices of `counts` nodes, and the share of a field's variance that each wave has.
 
     That share falls with the power `smoothness` of 1 + cycles squared.
@@ -135,16 +135,16 @@ class Modes:
         return Modes(patterns, np.full(shots - 1, shots * deviation_mm**2))
 
     @staticmethod
-    def learned(lattices: Array, waves: Waves, evidence: float) -> "Modes":
+    def learned(lattices: Array, waves: BendingBasis, precision: float) -> "Modes":
         """The modes that these fields show, each as likely as the data bear out (MacKay's update).
 
-        `evidence` is the precision that the data alone give a wave's amplitude, per square millimetre.
+        `precision` is the precision that the data alone give a wave's amplitude, per square millimetre.
         """
         patterns, axes = Modes.alike(len(lattices), 0).patterns, lattices.shape[1]
         whitened = (to_host(waves.inverse(lattices)) / np.sqrt(waves.spectrum)).reshape(len(lattices), -1)
         energies, mixtures = np.linalg.eigh(patterns.T @ (whitened @ whitened.T) @ patterns)
         variances = energies = energies.clip(1e-6)
         for _ in range(8):
-            certainty = evidence * np.outer(variances, waves.spectrum)
+            certainty = precision * np.outer(variances, waves.spectrum)
             variances = energies / (axes * (certainty / (1 + certainty)).sum(1)).clip(1)
         return Modes(patterns @ mixtures, variances.clip(WEAKEST_MODE * variances.max()))

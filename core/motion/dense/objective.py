@@ -11,8 +11,8 @@ from math import prod
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
-from mocostream.core.motion.dense.lattice import Modes, Waves
-from mocostream.core.motion.dense.level import Level
+from mocostream.core.motion.dense.data_term import DataTerm
+from mocostream.core.motion.dense.lattice import BendingBasis, Modes
 from mocostream.core.operators.fields import scale_components
 from mocostream.core.solvers.lbfgs import minimise
 
@@ -36,7 +36,7 @@ class Priors:
 
     variation: Sequence[float]
     """Weights of the total variation of the template's real part and, if it has one, its imaginary part."""
-    waves: Waves
+    basis: BendingBasis
     modes: Modes
     error: float
     """The variance of a sample's misfit, against which the fields' prior is weighed."""
@@ -45,21 +45,21 @@ class Priors:
 
 
 class Objective:
-    """The cost as a function of one real vector: the template's parts, then the amplitudes of the waves.
+    """The cost as a function of one real vector: the template's parts, then the amplitudes of the basis.
 
     What the first `lattices` have outside the modes stays as it is.
     A complex template is `phase` times its parts, so that the imaginary one is small where phase is smooth.
     """
 
-    def __init__(self, level: Level, priors: Priors, phase: Array | None, lattices: Array) -> None:
+    def __init__(self, level: DataTerm, priors: Priors, phase: Array | None, lattices: Array) -> None:
         xp = level.xp
         self._level, self._priors, self._phase = level, priors, phase
         self._shape = (len(priors.variation), *level.grid.shape)
         self._patterns = xp.asarray(priors.modes.patterns, np.float32)
         mixed = xp.tensordot(self._patterns.T, lattices, 1)
-        self._amplitudes = priors.waves.inverse(mixed)
+        self._amplitudes = priors.basis.inverse(mixed)
         self._common = lattices - xp.tensordot(self._patterns, mixed, 1)
-        precision = priors.error / np.multiply.outer(priors.modes.variances, priors.waves.spectrum)[:, None]
+        precision = priors.error / np.multiply.outer(priors.modes.variances, priors.basis.spectrum)[:, None]
         self._precision = xp.asarray(precision.clip(max=1e30), np.float32)
 
         axes = tuple(range(len(level.grid.shape)))
@@ -79,7 +79,7 @@ class Objective:
         """The template and the lattices."""
         parts, amplitudes = self._split(vector)
         template = parts[0] if self._phase is None else (parts[0] + 1j * parts[1]) * self._phase
-        mixed = self._priors.waves.forward(amplitudes)
+        mixed = self._priors.basis.forward(amplitudes)
         return template, self._common + self._level.xp.tensordot(self._patterns, mixed, 1)
 
     def _parts(self, image: Array) -> list[Array]:
@@ -104,7 +104,7 @@ class Objective:
             cost += weight * size
             gradients.append(2 * by_part + weight * slope)
         restoring = self._precision * amplitudes
-        by_amplitudes = self._priors.waves.adjoint(xp.tensordot(self._patterns.T, by_lattices, 1))
+        by_amplitudes = self._priors.basis.adjoint(xp.tensordot(self._patterns.T, by_lattices, 1))
         gradients.append(2 * by_amplitudes + restoring)
         cost += float(xp.vdot(restoring, amplitudes)) / 2
         return cost, xp.concatenate([each.ravel() for each in gradients])

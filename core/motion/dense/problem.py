@@ -48,9 +48,7 @@ class MovingProblem:
         xp = namespace(backward_mm)
         self.level, self.everyone = level, range(len(shots))
         self.encodings = encodings_of(shots, grid, level)
-        self.trusts = [
-            each.trust * float(weight) for each, weight in zip(self.encodings, weights, strict=True)
-        ]
+        self.masks = [each.mask * float(weight) for each, weight in zip(self.encodings, weights, strict=True)]
         self._scale = prod(level.shape) / prod(grid.shape) ** 2
         self._oversampling = Oversampling(level.shape, shots[0].maps is None, backward_mm)
         self._taps = []
@@ -64,8 +62,8 @@ class MovingProblem:
         """The noise of a pixel of `rhs`, for samples whose noise is 1."""
 
     def weights_among(self, members: Sequence[int]) -> list[Array]:
-        encodings, trusts = [self.encodings[index] for index in members], [self.trusts[i] for i in members]
-        return [share * self._scale for share in shares_of_kspace(encodings, trusts, self.level)]
+        encodings, masks = [self.encodings[index] for index in members], [self.masks[i] for i in members]
+        return [share * self._scale for share in shares_of_kspace(encodings, masks, self.level)]
 
     def forward(self, image: Array, members: Sequence[int]) -> list[Array]:
         fine = self._oversampling.forward(image)

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from mocostream.core.arrays import Array, energy, scipy_module, to_host
-from mocostream.core.motion.dense.level import Level
+from mocostream.core.motion.dense.data_term import DataTerm
 
 LEAST_ERROR = 0.01
 """Relative to the tissue: no model is better than this, however clean the samples."""
@@ -16,7 +16,7 @@ LOCAL_SHARE = 0.3
 
 
 class Residuals:
-    def __init__(self, level: Level, template: Array, lattices: Array) -> None:
+    def __init__(self, level: DataTerm, template: Array, lattices: Array) -> None:
         xp, self._level = level.xp, level
         self._predicted = level.predicted(template, lattices)
         parts = zip(self._predicted, level.data, level.weights, strict=True)
@@ -51,5 +51,7 @@ class Residuals:
         cross = sum((weights * (ours.conj() * each.data).real[0]).sum(1) for ours, each, weights in parts)
         power = sum((weights * energy(ours, 0)).sum(1) for ours, _, weights in parts)
         cross, power = to_host(cross).astype(float), to_host(power).astype(float)
-        pull = 0.01 * np.median(power) + 1e-30
-        return ((cross * power.sum() / max(cross.sum(), 1e-30) + pull) / (power + pull)).clip(0.3, 3)
+        regularisation = 0.01 * np.median(power) + 1e-30
+        return (
+            (cross * power.sum() / max(cross.sum(), 1e-30) + regularisation) / (power + regularisation)
+        ).clip(0.3, 3)

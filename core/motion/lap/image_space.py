@@ -58,8 +58,10 @@ def register_images(reference: Array, moving: Array) -> Array:
             each - ndimage.gaussian_filter(each, 2 * half_width, truncate=2)
             for each in (reference, warp(moving, field, cubic=True))
         ]
-        flow, trust = all_pass_flow(pair[0], pair[1], half_width)
+        flow, confidence = all_pass_flow(pair[0], pair[1], half_width)
         widths = (0,) + (2 * half_width,) * reference.ndim
-        sums = ndimage.gaussian_filter(xp.concatenate([trust * flow, trust[None]]), widths, truncate=2)
+        sums = ndimage.gaussian_filter(
+            xp.concatenate([confidence * flow, confidence[None]]), widths, truncate=2
+        )
         field = compose(sums[:-1] / (sums[-1] + 0.01), field)
     return field

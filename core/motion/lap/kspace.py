@@ -1,7 +1,7 @@
 """Local All-Pass registration on tapered k-space, from coarse to fine, in 2D and 3D.
 
 The two images may cover different parts of k-space. So the reference is completed first, then warped onto
-the moving image and put through that image's coverage: blur and aliasing cancel in their difference.
+the moving image and put through that image's transfer: blur and aliasing cancel in their difference.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
 from mocostream.core.fourier import to_image, to_kspace
-from mocostream.core.motion.lap.nodes import Evidence, Smoother, interpolate
+from mocostream.core.motion.lap.nodes import BendingEnergy, NormalEquations, interpolate
 from mocostream.core.motion.lap.patches import STRIDE, Patches, Planes, plain_weights
 from mocostream.core.motion.lap.spectra import Spectra
 from mocostream.core.operators.fields import invert, resize_fields, scale_components, warp
@@ -27,13 +27,13 @@ Weigh = Callable[[Patches], tuple[Array, Array]]
 class Pairs:
     """Zero-filled images (image, [z,] y, x), real or complex; one reference may serve all.
 
-    A coverage is the centred spectrum of an image's point-spread function, and None if it is complete.
+    A transfer is the centred spectrum of an image's point-spread function, and None if it is complete.
     """
 
     reference: Array
     moving: Array
-    reference_coverage: Array | None = None
-    moving_coverage: Array | None = None
+    reference_transfer: Array | None = None
+    moving_transfer: Array | None = None
 
 
 def level_shapes(shape: tuple[int, ...]) -> dict[tuple[int, ...], int]:
@@ -45,7 +45,7 @@ def level_shapes(shape: tuple[int, ...]) -> dict[tuple[int, ...], int]:
     return levels
 
 
-class _Level:
+class _Resolution:
     """The two images of each pair at one size, real and made comparable."""
 
     def __init__(self, reference: Spectra, moving: Spectra, shape: tuple[int, ...], gain: Array) -> None:
@@ -53,14 +53,14 @@ class _Level:
         self._reference = namespace(self._moving).broadcast_to(
             reference.real_images(shape)[0], self._moving.shape
         )
-        self._coverages = []
-        if (coverage := moving.coverage(shape)) is not None:
-            # A patch is too small to tell neighbouring lines apart: it sees the blurred coverage.
+        self._transfers = []
+        if (transfer := moving.transfer(shape)) is not None:
+            # A patch is too small to tell neighbouring lines apart: it sees the blurred transfer.
             widths = (0,) + (max(shape) / 32,) * len(shape)
-            blurred = scipy_module("ndimage", coverage).gaussian_filter(
-                coverage, widths, mode="nearest", truncate=3
+            blurred = scipy_module("ndimage", transfer).gaussian_filter(
+                transfer, widths, mode="nearest", truncate=3
             )
-            self._coverages = [coverage, blurred]
+            self._transfers = [transfer, blurred]
         self.gain = gain
         """What brings the moving images to the brightness of the reference."""
 
@@ -69,16 +69,16 @@ class _Level:
         xp, axes = namespace(fields), tuple(range(1, self._moving.ndim))
         cubic = fields[0, 0].size <= MOST_CUBIC_PIXELS
         predicted = xp.stack([warp(*pair, cubic=cubic) for pair in zip(self._reference, fields, strict=True)])
-        if self._coverages:
+        if self._transfers:
             kspace = to_kspace(predicted * self._phase, axes)
             predicted, unaliased = (
-                (to_image(kspace * coverage, axes) * self._phase.conjugate()).real
-                for coverage in self._coverages
+                (to_image(kspace * transfer, axes) * self._phase.conjugate()).real
+                for transfer in self._transfers
             )
         if max(predicted.shape[1:]) <= 32:  # finer levels hold aliasing, which would pass for brightness
             self.gain = ratio(*(abs(each).mean(axes, keepdims=True) for each in (predicted, self._moving)))
         difference = self.gain * self._moving - predicted
-        common = unaliased if self._coverages else predicted + difference / 2
+        common = unaliased if self._transfers else predicted + difference / 2
         scale = ratio(1, (common**2).mean(axes, keepdims=True) ** 0.5)
         return scale * common, scale * difference
 
@@ -87,8 +87,8 @@ class _Level:
 class Pass:
     """One round of patches. `field` (image, axis, *nodes) leads from the moving image to the reference."""
 
-    smoother: Smoother
-    evidence: Evidence
+    bending: BendingEnergy
+    equations: NormalEquations
     step: Array
     field: Array
 
@@ -104,30 +104,32 @@ def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
     """Each pass in turn. Displacements are in pixels of the input; coarser levels keep their say."""
     xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
     shapes = level_shapes(extent)
-    reference = Spectra(pairs.reference, pairs.reference_coverage, list(shapes)[-1]).completed()
-    moving = Spectra(pairs.moving, pairs.moving_coverage, list(shapes)[-1])
+    reference = Spectra(pairs.reference, pairs.reference_transfer, list(shapes)[-1]).completed()
+    moving = Spectra(pairs.moving, pairs.moving_transfer, list(shapes)[-1])
     field = step = xp.zeros((len(pairs.moving), len(extent)) + (1,) * len(extent), xp.float32)
-    evidence: Evidence | None = None
+    equations: NormalEquations | None = None
     gain = 1
     for shape, count in shapes.items():
-        level = _Level(reference, moving, shape, gain)
+        level = _Resolution(reference, moving, shape, gain)
         nodes = tuple(side // STRIDE for side in shape)
         spacing = tuple(whole / side for whole, side in zip(extent, shape, strict=True))
-        smoother = Smoother(nodes, extent, xp)
+        bending = BendingEnergy(nodes, extent, xp)
         field, step = (interpolate(each, nodes, to_pixels=False) for each in (field, step))
-        carried = evidence.spread(nodes) if evidence else None
+        carried = equations.spread(nodes) if equations else None
         for _ in range(count):
             dense = interpolate(scale_components(field, tuple(1 / side for side in spacing)), shape, True)
             planes = Planes(*level.compare(dense), spacing, _history(field, step) / max(spacing))
-            evidence = planes.evidence([weigh(patches) for patches in planes.patches])
-            evidence = evidence + carried if carried else evidence
-            step = smoother.solve(Evidence(evidence.precision, evidence.pull + smoother.restoring(field)))
-            field, evidence, carried = (
+            equations = planes.equations([weigh(patches) for patches in planes.patches])
+            equations = equations + carried if carried else equations
+            step = bending.solve(
+                NormalEquations(equations.precision, equations.rhs + bending.restoring(field))
+            )
+            field, equations, carried = (
                 field + step,
-                evidence.after(step),
+                equations.after(step),
                 carried.after(step) if carried else None,
             )
-            yield Pass(smoother, evidence, step, field)
+            yield Pass(bending, equations, step, field)
         gain = level.gain
 
 
@@ -146,11 +148,11 @@ def register_kspace(pairs: Pairs, weigh: Weigh = plain_weights) -> Array:
     A complete image is the one to be warped. If neither is, each takes a turn, and the fields are averaged.
     """
     xp, shape, found = namespace(pairs.moving), pairs.moving.shape, []
-    if pairs.reference_coverage is None or pairs.moving_coverage is not None:
+    if pairs.reference_transfer is None or pairs.moving_transfer is not None:
         found.append(xp.stack([invert(field, rounds=5) for field in _to_reference(pairs, weigh)]))
-    if pairs.reference_coverage is not None:
-        reference, coverage = (
-            xp.broadcast_to(each, shape) for each in (pairs.reference, pairs.reference_coverage)
+    if pairs.reference_transfer is not None:
+        reference, transfer = (
+            xp.broadcast_to(each, shape) for each in (pairs.reference, pairs.reference_transfer)
         )
-        found.append(_to_reference(Pairs(pairs.moving, reference, pairs.moving_coverage, coverage), weigh))
+        found.append(_to_reference(Pairs(pairs.moving, reference, pairs.moving_transfer, transfer), weigh))
     return resize_fields(sum(found) / len(found), shape[1:])

@@ -18,31 +18,33 @@ STIFFNESS = 40.0
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """A further displacement d at a node costs d . precision d / 2 - d . pull.
+class NormalEquations:
+    """A further displacement d at a node costs d . precision d / 2 - d . rhs.
 
-    `precision` is (image, axis, axis, *nodes) and `pull` (image, axis, *nodes). By itself, a patch
-    would choose the flow precision^-1 pull.
+    `precision` is (image, axis, axis, *nodes) and `rhs` (image, axis, *nodes). By itself, a patch
+    would choose the flow precision^-1 rhs.
     """
 
     precision: Array
-    pull: Array
+    rhs: Array
 
-    def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.precision + other.precision, self.pull + other.pull)
+    def __add__(self, other: "NormalEquations") -> "NormalEquations":
+        return NormalEquations(self.precision + other.precision, self.rhs + other.rhs)
 
-    def force(self, step: Array) -> Array:
+    def product(self, step: Array) -> Array:
         """precision times `step` (image, axis, *nodes)."""
         return (self.precision * step[:, None]).sum(2)
 
-    def after(self, step: Array) -> "Evidence":
+    def after(self, step: Array) -> "NormalEquations":
         """What is left once the field has moved by `step`."""
-        return Evidence(self.precision, self.pull - self.force(step))
+        return NormalEquations(self.precision, self.rhs - self.product(step))
 
-    def spread(self, nodes: tuple[int, ...]) -> "Evidence":
-        """The same evidence for each plane of the image, shared among more nodes."""
-        share = (max(self.pull.shape[2:]) / max(nodes)) ** 2
-        return Evidence(linear_resize(share * self.precision, nodes), linear_resize(share * self.pull, nodes))
+    def spread(self, nodes: tuple[int, ...]) -> "NormalEquations":
+        """The same equations for each plane of the image, shared among more nodes."""
+        share = (max(self.rhs.shape[2:]) / max(nodes)) ** 2
+        return NormalEquations(
+            linear_resize(share * self.precision, nodes), linear_resize(share * self.rhs, nodes)
+        )
 
 
 def _cosines(modes: int, positions: np.ndarray) -> np.ndarray:
@@ -72,7 +74,7 @@ def interpolate(values: Array, shape: tuple[int, ...], to_pixels: bool) -> Array
     return along_axes([xp.asarray(_interpolation(old, new, to_pixels)) for old, new in sizes], values)
 
 
-class Smoother:
+class BendingEnergy:
     """The bending energy of fields on `nodes` that span `extent`, in the fields' own unit of length."""
 
     def __init__(self, nodes: tuple[int, ...], extent: tuple[float, ...], xp: Any) -> None:
@@ -85,23 +87,23 @@ class Smoother:
         self._energy = xp.asarray(STIFFNESS * energy, xp.float32)
 
     def restoring(self, field: Array) -> Array:
-        """The pull of the bending energy on `field` (image, axis, *nodes)."""
+        """The rhs of the bending energy on `field` (image, axis, *nodes)."""
         return along_axes(self._synthesis, -self._energy * along_axes(self._analysis, field))
 
-    def solve(self, evidence: Evidence) -> Array:
+    def solve(self, equations: NormalEquations) -> Array:
         """The displacement (image, axis, *nodes) of least cost, by preconditioned conjugate gradients."""
-        xp, axes = namespace(evidence.pull), tuple(range(1, evidence.pull.ndim))
-        diagonal = xp.stack([evidence.precision[:, axis, axis] for axis in range(len(axes) - 1)], 1)
+        xp, axes = namespace(equations.rhs), tuple(range(1, equations.rhs.ndim))
+        diagonal = xp.stack([equations.precision[:, axis, axis] for axis in range(len(axes) - 1)], 1)
         inverse = 1 / (self._energy + diagonal.mean(axes[1:], keepdims=True))
-        residual = along_axes(self._analysis, evidence.pull)
+        residual = along_axes(self._analysis, equations.rhs)
         solution, direction = xp.zeros_like(residual), inverse * residual
         size = (residual * direction).sum(axes, keepdims=True)
         for _ in range(SOLVER_STEPS):
-            force = evidence.force(along_axes(self._synthesis, direction))
-            force = along_axes(self._analysis, force) + self._energy * direction
-            length = ratio(size, (direction * force).sum(axes, keepdims=True))
+            product = equations.product(along_axes(self._synthesis, direction))
+            product = along_axes(self._analysis, product) + self._energy * direction
+            length = ratio(size, (direction * product).sum(axes, keepdims=True))
             solution += length * direction
-            residual -= length * force
+            residual -= length * product
             descent = inverse * residual
             before, size = size, (residual * descent).sum(axes, keepdims=True)
             direction = descent + ratio(size, before) * direction

@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, scipy_module
-from mocostream.core.motion.lap.nodes import Evidence
+from mocostream.core.motion.lap.nodes import NormalEquations
 
 STRIDE = 4
 """Pixels between the centres of patches, and from a centre to the first zero of its window."""
@@ -64,8 +64,8 @@ class Patches:
     size: int
     """Pixels along the longest side of the images."""
 
-    def evidence(self, weights: Array, damping: Array) -> tuple[list[list[Array]], list[Array]]:
-        """The entries (image, patch) of each patch's precision and pull.
+    def equations(self, weights: Array, damping: Array) -> tuple[list[list[Array]], list[Array]]:
+        """The entries (image, patch) of each patch's precision and rhs.
 
         `weights` is (frequency, image, patch); `damping` (image, patch) shortens the flow. Arrays and
         PyTorch tensors both serve.
@@ -115,15 +115,15 @@ class Planes:
             past = past.reshape(2, len(common), -1)
             self.patches.append(Patches(terms[0], terms[1], list(terms[2:]), past, max(common.shape[1:])))
 
-    def evidence(self, weights: list[tuple[Array, Array]]) -> Evidence:
+    def equations(self, weights: list[tuple[Array, Array]]) -> NormalEquations:
         """The sum over orientations, given the weights and damping of each one's patches."""
         parts = []
         for normal, (patches, chosen) in enumerate(zip(self.patches, weights, strict=True)):
-            precision, pull = patches.evidence(*chosen)
-            xp = namespace(pull[0])
+            precision, rhs = patches.equations(*chosen)
+            xp = namespace(rhs[0])
             matrices = xp.stack([xp.stack(row, 1) for row in precision], 1)
             parts.append(
-                Evidence(self._on_nodes(matrices, normal), self._on_nodes(xp.stack(pull, 1), normal))
+                NormalEquations(self._on_nodes(matrices, normal), self._on_nodes(xp.stack(rhs, 1), normal))
             )
         return sum(parts[1:], parts[0])
 

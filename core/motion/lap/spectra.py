@@ -7,7 +7,7 @@ PHASE_CYCLES = 3.0
 """Phase that changes more slowly than this, in cycles a view, is the scanner's and is removed."""
 
 COMPLETION_STEPS = 16
-FLATTENING = 0.008
+TV_WEIGHT = 0.008
 """The weight of total variation in the completion, for images whose tissue has brightness 1."""
 
 
@@ -36,25 +36,25 @@ def _flattened(images: Array, weight: Array) -> Array:
 class Spectra:
     """The centre of the k-space of images (image, [z,] y, x), in no particular unit of brightness.
 
-    A coverage is the centred spectrum of an image's point-spread function, and None if that is complete.
+    A transfer is the centred spectrum of an image's point-spread function, and None if that is complete.
     """
 
-    def __init__(self, images: Array, coverage: Array | None, largest: tuple[int, ...]) -> None:
+    def __init__(self, images: Array, transfer: Array | None, largest: tuple[int, ...]) -> None:
         xp, self._axes = namespace(images), tuple(range(1, images.ndim))
-        self._has_phase = images.dtype.kind == "c" and coverage is not None
-        if images.dtype.kind == "c" and coverage is None:
+        self._has_phase = images.dtype.kind == "c" and transfer is not None
+        if images.dtype.kind == "c" and transfer is None:
             images = abs(images)
         images = ratio(images, abs(images).max(self._axes, keepdims=True))
         self._kspace = centred(to_kspace(images, self._axes), largest).astype(xp.complex64, copy=False)
         self._kspace *= self._kspace[0].size / images[0].size
-        self._coverage = None
-        if coverage is not None:
-            kept = centred(coverage, largest).astype(xp.float32, copy=False)
+        self._transfer = None
+        if transfer is not None:
+            kept = centred(transfer, largest).astype(xp.float32, copy=False)
             middle = centred(kept, (3,) * len(largest))
-            self._coverage = ratio(kept, abs(middle).max(self._axes, keepdims=True))
+            self._transfer = ratio(kept, abs(middle).max(self._axes, keepdims=True))
 
-    def coverage(self, shape: tuple[int, ...]) -> Array | None:
-        return None if self._coverage is None else centred(self._coverage, shape)
+    def transfer(self, shape: tuple[int, ...]) -> Array | None:
+        return None if self._transfer is None else centred(self._transfer, shape)
 
     def real_images(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """The images at `shape` without their smooth phase, and that phase."""
@@ -64,20 +64,20 @@ class Spectra:
 
     def completed(self) -> "Spectra":
         """With the gaps filled as far as a few accelerated steps toward a flat, non-negative image do."""
-        if self._coverage is None:
+        if self._transfer is None:
             return self
         shape, axes, xp = self._kspace.shape[1:], self._axes, namespace(self._kspace)
         fft, ndimage = scipy_module("fft", self._kspace), scipy_module("ndimage", self._kspace)
         start, phase = self.real_images(shape)
         brightness = ratio((start**2).sum(axes, keepdims=True), abs(start).sum(axes, keepdims=True))
-        peaks = ndimage.maximum_filter(self._coverage, (1,) + (3,) * len(shape))
-        rate = self._coverage.clip(0) / peaks.clip(0.3) ** 2
+        peaks = ndimage.maximum_filter(self._transfer, (1,) + (3,) * len(shape))
+        rate = self._transfer.clip(0) / peaks.clip(0.3) ** 2
         wanted = (to_image(rate * self._kspace, axes) * phase.conjugate()).real
-        normal = xp.fft.ifftshift(rate * self._coverage, axes)
+        normal = xp.fft.ifftshift(rate * self._transfer, axes)
         images = ahead = start.clip(0)
         for step in range(COMPLETION_STEPS):
             seen = fft.ifftn(normal * fft.fftn(ahead * phase, axes=axes), axes=axes, overwrite_x=True)
             fitted = ahead + wanted - (seen * phase.conjugate()).real
-            before, images = images, _flattened(fitted, FLATTENING * brightness).clip(0)
+            before, images = images, _flattened(fitted, TV_WEIGHT * brightness).clip(0)
             ahead = images + step / (step + 3) * (images - before)
         return Spectra(images, None, shape)

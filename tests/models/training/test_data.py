@@ -8,9 +8,9 @@ from mocostream.core.errors import Refusal
 from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.metrics import nrmse
 from mocostream.core.simulation.phantoms import torso
+from mocostream.core.simulation.undersampling import poisson_disc, zero_filled
 from mocostream.models.training.augment import SIDE, random_view, seen_through
 from mocostream.models.training.data import Series, read_series, split
-from mocostream.models.training.sampling import poisson_disc, zero_filled
 
 CYCLE = np.random.default_rng(0).random((3, 5, 20, 24), np.float32)  # slice, frame, y, x
 

@@ -7,10 +7,10 @@ import torch
 from mocostream.core.errors import Refusal
 from mocostream.core.motion.lap import kspace as lap_kspace
 from mocostream.core.motion.lap import nodes as lap_nodes
+from mocostream.core.simulation.random_objects import organs
 from mocostream.models import csa, lapnet
 from mocostream.models.training import loop
 from mocostream.models.training.csa_task import CsaTask, registration_loss
-from mocostream.models.training.generated import organs
 from mocostream.models.training.lapnet_task import LapnetTask
 from mocostream.models.training.loop import Schedule, train
 

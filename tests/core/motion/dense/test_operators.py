@@ -11,9 +11,9 @@ from scipy import ndimage
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
+from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.motion.dense.encodings import encodings_of, places, turned_mesh
-from mocostream.core.motion.dense.lattice import LatticeToPoints, Modes, Waves, node_places
-from mocostream.core.motion.dense.level import Level
+from mocostream.core.motion.dense.lattice import BendingBasis, LatticeToPoints, Modes, node_places
 from mocostream.core.motion.dense.objective import Objective, Priors
 from mocostream.core.motion.dense.problem import MovingProblem
 from mocostream.core.motion.dense.residuals import Residuals
@@ -112,20 +112,20 @@ def test_the_normal_operator_equals_its_two_halves(kind):
 def test_a_lattice_reaches_each_encodings_points(kind):
     shots, grid = shots_of(kind)
     counts, encoding = (9, 8, 10)[: len(grid.shape)], encodings_of(shots, grid, grid)[1]
-    carrier, points = LatticeToPoints(encoding, grid, counts), places(encoding, np)
-    found = carrier.forward(turned_mesh(node_places(grid, counts), 0))
+    to_points, points = LatticeToPoints(encoding, grid, counts), places(encoding, np)
+    found = to_points.forward(turned_mesh(node_places(grid, counts), 0))
     inner = (points**2).sum(0) < (0.2 * min(grid.fov_mm)) ** 2
     np.testing.assert_allclose(found[:, inner], points[:, inner], atol=0.01)
     lattice, field = noise((len(counts), *counts), 0, True), noise(points.shape, 1, True)
-    assert np.vdot(field, carrier.forward(lattice)) == pytest.approx(
-        np.vdot(carrier.adjoint(field), lattice), rel=1e-3
+    assert np.vdot(field, to_points.forward(lattice)) == pytest.approx(
+        np.vdot(to_points.adjoint(field), lattice), rel=1e-3
     )
 
 
 @pytest.mark.parametrize("kind", ["blades", "states", "volume"])
 def test_the_gradient_of_the_cost_matches_its_differences(kind):
     shots, grid = shots_of(kind)
-    level, axes = Level(shots, grid, grid, 0.1, 4), len(grid.shape)
+    level, axes = DataTerm(shots, grid, grid, 0.1, 4), len(grid.shape)
     template, phase, weights = blob(grid.positions()), None, (30.0,)
     lattices = noise((3, axes) + (5,) * axes, 0, True)
     if kind == "blades":
@@ -133,7 +133,7 @@ def test_the_gradient_of_the_cost_matches_its_differences(kind):
     else:
         phase, weights = np.exp(0.01j * grid.positions()[0]), (30.0, 60.0)
         template = template * np.complex64(1 + 0.5j)
-    priors = Priors(weights, Waves(grid, lattices.shape[2:], 1, lattices), Modes.alike(3, 2), 10, 1)
+    priors = Priors(weights, BendingBasis(grid, lattices.shape[2:], 1, lattices), Modes.alike(3, 2), 10, 1)
     cost = Objective(level, priors, phase, lattices)
     point, pixels = cost.pack(template), len(weights) * template.size
     np.testing.assert_allclose(cost.unpack(point)[1], lattices, atol=1e-4)
@@ -148,7 +148,7 @@ def test_the_modes_of_breathing_are_learned():
     depth = np.sin(np.arange(10.0))
     pattern = ndimage.gaussian_filter(noise((2, 9, 9), 0, True), (0, 2, 2))
     lattices = np.multiply.outer(depth, 20 * pattern) + 0.002 * noise((10, 2, 9, 9), 1, True)
-    modes = Modes.learned(lattices, Waves(PLANE, (9, 9), 2, lattices), 1e3)
+    modes = Modes.learned(lattices, BendingBasis(PLANE, (9, 9), 2, lattices), 1e3)
     *others, main = np.argsort(modes.variances)
     assert abs(np.corrcoef(modes.patterns[:, main], depth)[0, 1]) > 0.999
     assert modes.variances[others].max() < 0.01 * modes.variances[main]

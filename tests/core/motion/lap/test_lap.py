@@ -8,11 +8,11 @@ from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.metrics import nrmse
 from mocostream.core.motion.lap.image_space import all_pass_flow
 from mocostream.core.motion.lap.kspace import level_shapes
-from mocostream.core.motion.lap.nodes import Evidence, Smoother, interpolate, node_positions
+from mocostream.core.motion.lap.nodes import BendingEnergy, NormalEquations, interpolate, node_positions
 from mocostream.core.motion.lap.patches import FREQUENCIES, Planes, plain_weights, taper
 from mocostream.core.motion.lap.spectra import Spectra
 from mocostream.core.simulation.phantoms import torso
-from mocostream.models.training.sampling import poisson_disc
+from mocostream.core.simulation.undersampling import poisson_disc
 
 
 def shifted_texture(shift, side):
@@ -45,9 +45,9 @@ def test_each_patch_gives_the_shift_at_its_centre(shift):
     reference, moving = shifted_texture(shift, 16)
     history = np.zeros((2, 1) + (4,) * len(shift), np.float32)
     planes = Planes((reference + moving)[None] / 2, (moving - reference)[None], (1.0,) * len(shift), history)
-    evidence = planes.evidence([plain_weights(patches) for patches in planes.patches])
-    precision = np.moveaxis(evidence.precision[0], (0, 1), (-2, -1))
-    flows = np.linalg.solve(precision, np.moveaxis(evidence.pull[0], 0, -1)[..., None])[..., 0]
+    equations = planes.equations([plain_weights(patches) for patches in planes.patches])
+    precision = np.moveaxis(equations.precision[0], (0, 1), (-2, -1))
+    flows = np.linalg.solve(precision, np.moveaxis(equations.rhs[0], 0, -1)[..., None])[..., 0]
     np.testing.assert_allclose(-flows, np.broadcast_to(shift, flows.shape), atol=0.03)
 
 
@@ -60,13 +60,13 @@ def test_the_filter_in_image_space_gives_the_shift(shift):
 def test_the_smoother_agrees_with_a_dense_solve():
     rng, nodes = np.random.default_rng(0), (4, 6)
     roots = rng.standard_normal((1, 2, 2, *nodes)).astype(np.float32)
-    evidence = Evidence(30 * np.einsum("nacyx,nbcyx->nabyx", roots, roots), roots[:, 0] + 1)
-    smoother = Smoother(nodes, (32, 48), np)
+    equations = NormalEquations(30 * np.einsum("nacyx,nbcyx->nabyx", roots, roots), roots[:, 0] + 1)
+    bending = BendingEnergy(nodes, (32, 48), np)
     units = np.eye(48, dtype=np.float32).reshape(48, 2, *nodes)
-    matrix = (evidence.force(units) - smoother.restoring(units)).reshape(48, 48)
+    matrix = (equations.product(units) - bending.restoring(units)).reshape(48, 48)
     np.testing.assert_allclose(matrix, matrix.T, atol=1e-3)
-    exact = np.linalg.solve(matrix, evidence.pull.ravel())
-    np.testing.assert_allclose(smoother.solve(evidence).ravel(), exact, atol=0.01 * abs(exact).max())
+    exact = np.linalg.solve(matrix, equations.rhs.ravel())
+    np.testing.assert_allclose(bending.solve(equations).ravel(), exact, atol=0.01 * abs(exact).max())
 
 
 @given(st.integers(3, 12), st.integers(4, 40))

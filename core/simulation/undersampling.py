@@ -1,4 +1,4 @@
-"""Zero-filled images as undersampled scans give them, with their coverage of k-space.
+"""Zero-filled images as undersampled scans give them, with their transfer of k-space.
 
 A scan has `matrix` pixels a side. Images may have fewer, and then show the centre of its k-space.
 """
@@ -58,7 +58,7 @@ def _mask(pattern: Pattern, acceleration: float, matrix: int, rng: np.random.Gen
     return mask.T if rng.random() < 0.5 else mask
 
 
-def blade_coverages(shape: tuple[int, ...], angles: np.ndarray, width: float) -> np.ndarray:
+def blade_transfers(shape: tuple[int, ...], angles: np.ndarray, width: float) -> np.ndarray:
     """(blade, y, x) strips through the centre of k-space; `width` is a share of their length."""
     y, x = np.ix_(*((np.arange(side) - side // 2) / side for side in shape))
     across = abs(y * np.cos(angles)[:, None, None] - x * np.sin(angles)[:, None, None])
@@ -79,7 +79,7 @@ def zero_filled(
     rng: np.random.Generator,
     maps: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`image` ([z,] y, x) from 1 / `acceleration` of the samples, and its coverage. In 3D, x is read out.
+    """`image` ([z,] y, x) from 1 / `acceleration` of the samples, and its transfer. In 3D, x is read out.
 
     With `maps` (coil, [z,] y, x), coils are sampled and combined, which weakens the aliasing.
     """
@@ -87,10 +87,10 @@ def zero_filled(
     side = len(image)
     if pattern in ("poisson", "lines"):
         mask = centred(_mask(pattern, acceleration, matrix, rng), image.shape[:2])
-        coverage = np.broadcast_to(mask.reshape(mask.shape + (1,) * (image.ndim - 2)), image.shape)
+        transfer = np.broadcast_to(mask.reshape(mask.shape + (1,) * (image.ndim - 2)), image.shape)
         axes = tuple(range(-image.ndim, 0))
-        by_coil = to_image(to_kspace(maps * image, axes) * coverage, axes)
-        return (maps.conj() * by_coil).sum(0), coverage.astype(np.float32)
+        by_coil = to_image(to_kspace(maps * image, axes) * transfer, axes)
+        return (maps.conj() * by_coil).sum(0), transfer.astype(np.float32)
     first = rng.uniform(0, np.pi)
     if pattern == "blade":
         lines = min(side, round(matrix / acceleration))

@@ -16,20 +16,20 @@ class Stage:
     """The weight of the template's total variation."""
     tolerance: float = 3
     """A place in a blade counts half where its squared misfit is this many times the mean."""
-    blind: bool = False
+    initial: bool = False
     """Whether the fields so far are a mere guess, from which no prior or weight is to be learned."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ladder:
+class Pyramid:
     stages: tuple[Stage, ...]
     smoothness: float
-    """Of the fields, see `lattice.Waves`."""
+    """Of the fields, see `lattice.BendingBasis`."""
     corner: float
-    """In steps of k-space, see `level.Level`."""
+    """In steps of k-space, see `level.DataTerm`."""
     known_error: float | None = None
     """Of the model, relative to the tissue, where the template would hide it. By default it is measured."""
-    caution: float = 1
+    curvature_factor: float = 1
     """Tissue fills only part of the view, so the misfit is this much more curved there than on average."""
     field_size: int = 96
     """Pixels along the longest side of the resulting fields."""
@@ -37,9 +37,9 @@ class Ladder:
 
 # A vessel that flashes would catch a coarse field, so early stages ignore what disagrees. A beating heart
 # disagrees until its field is found, so late stages do not.
-BLADES = Ladder(
+BLADES = Pyramid(
     stages=(
-        Stage(32, 8, 14, 10, blind=True),
+        Stage(32, 8, 14, 10, initial=True),
         Stage(64, 12, 15, 20),
         Stage(64, 20, 15, 20),
         Stage(128, 33, 12, 40, tolerance=50),
@@ -48,16 +48,16 @@ BLADES = Ladder(
     smoothness=2,
     corner=6,
 )
-STATES = Ladder(
-    stages=(Stage(32, 12, 20, 5, blind=True),) * 2 + (Stage(64, 20, 25, 10),) * 3,
+STATES = Pyramid(
+    stages=(Stage(32, 12, 20, 5, initial=True),) * 2 + (Stage(64, 20, 25, 10),) * 3,
     smoothness=3.5,
     corner=8,
 )
 # With so few samples, the total variation is what ties the states together. It starts strong, where the
 # cost falls quickly, and ends weak, where it biases the fields least.
-VOLUMES = Ladder(
+VOLUMES = Pyramid(
     stages=(
-        Stage(48, 12, 25, 50, blind=True),
+        Stage(48, 12, 25, 50, initial=True),
         Stage(48, 12, 40, 20),
         Stage(48, 12, 60, 10),
         Stage(64, 12, 60, 12),
@@ -65,10 +65,10 @@ VOLUMES = Ladder(
     smoothness=4,
     corner=2,
     known_error=0.13,
-    caution=6,
+    curvature_factor=6,
     field_size=48,
 )
 
 
-def ladder_for(shot: Samples) -> Ladder:
+def pyramid_for(shot: Samples) -> Pyramid:
     return BLADES if shot.maps is None else STATES if shot.k.shape[-1] == 2 else VOLUMES

@@ -20,7 +20,7 @@ REACH, FADE = 0.9, 0.15
 """Samples fade out over this share of a level's k-space, up to that: warps bring finer detail in."""
 
 
-class Level:
+class DataTerm:
     """The shots' samples within the k-space of `level`, divided by `brightness`.
 
     Samples within about `corner` steps of the centre count for less: changes of contrast show most there.
@@ -35,7 +35,7 @@ class Level:
         self.data = [each.data * (1 / brightness) for each in self.encodings]
         self.noise = float(np.mean([(shot.noise / brightness) ** 2 for shot in shots]))
         """The variance of a sample."""
-        self.weights = [each.trust * self._emphasis(each.k, corner) for each in self.encodings]
+        self.weights = [each.mask * self._emphasis(each.k, corner) for each in self.encodings]
         self.local: list[Array | None] = [None] * len(shots)
         """Each blade's weights within its own coarse image."""
         self.oversampling = Oversampling(level.shape, shots[0].maps is None, shots[0].data)
@@ -45,7 +45,7 @@ class Level:
             self.oversampling.indices(scale_components(places(each, self.xp), per_mm))
             for each in self.encodings
         ]
-        self._carriers: dict[tuple[int, ...], list[LatticeToPoints]] = {}
+        self._to_points: dict[tuple[int, ...], list[LatticeToPoints]] = {}
         self.density = self._density()
 
     def _emphasis(self, k: Array, corner: float) -> Array:
@@ -69,13 +69,13 @@ class Level:
 
     def divide_lines(self, gains: np.ndarray | None) -> None:
         """Take out the gains (line,) of the blades' lines."""
-        if gains is not None and all(len(each.trust) <= len(gains) for each in self.encodings):
+        if gains is not None and all(len(each.mask) <= len(gains) for each in self.encodings):
             factors = self.xp.asarray(1 / (self.brightness * gains[:, None]), np.float32)
-            self.data = [each.data * centred(factors, (len(each.trust), 1)) for each in self.encodings]
+            self.data = [each.data * centred(factors, (len(each.mask), 1)) for each in self.encodings]
 
     def gridded(self) -> Array:
         """The complex image of the samples as if nothing had moved."""
-        shares = shares_of_kspace(self.encodings, [each.trust for each in self.encodings], self.grid)
+        shares = shares_of_kspace(self.encodings, [each.mask for each in self.encodings], self.grid)
         fine = self.xp.zeros(self.oversampling.fine, np.complex64)
         for encoding, share, data, origins in zip(
             self.encodings, shares, self.data, self._origins, strict=True
@@ -91,19 +91,19 @@ class Level:
         )
         return max(float(total), 0) * 8 * np.pi**2 / len(self.grid.shape) / len(self.data)
 
-    def _carried(self, lattices: Array) -> list[tuple[LatticeToPoints, Array, Array]]:
+    def _per_shot(self, lattices: Array) -> list[tuple[LatticeToPoints, Array, Array]]:
         counts = lattices.shape[2:]
-        if counts not in self._carriers:
-            self._carriers[counts] = [LatticeToPoints(each, self.view, counts) for each in self.encodings]
+        if counts not in self._to_points:
+            self._to_points[counts] = [LatticeToPoints(each, self.view, counts) for each in self.encodings]
         steps = scale_components(lattices, self.steps_per_mm)
-        return list(zip(self._carriers[counts], self._origins, steps, strict=True))
+        return list(zip(self._to_points[counts], self._origins, steps, strict=True))
 
     def predicted(self, template: Array, lattices: Array) -> list[Array]:
         fine = self.oversampling.forward(template)
         return [
-            encoding.forward(LinearTaps(origins + carrier.forward(lattice), fine.shape).forward(fine))
-            for encoding, (carrier, origins, lattice) in zip(
-                self.encodings, self._carried(lattices), strict=True
+            encoding.forward(LinearTaps(origins + to_points.forward(lattice), fine.shape).forward(fine))
+            for encoding, (to_points, origins, lattice) in zip(
+                self.encodings, self._per_shot(lattices), strict=True
             )
         ]
 
@@ -112,9 +112,9 @@ class Level:
         xp, fft, real = self.xp, scipy_module("fft", template), template.dtype.kind != "c"
         fine = self.oversampling.forward(template)
         total, by_fine, by_lattices = 0, xp.zeros(fine.shape, fine.dtype), []
-        for index, (carrier, origins, lattice) in enumerate(self._carried(lattices)):
+        for index, (to_points, origins, lattice) in enumerate(self._per_shot(lattices)):
             encoding, weights, local = self.encodings[index], self.weights[index], self.local[index]
-            taps = LinearTaps(origins + carrier.forward(lattice), fine.shape)
+            taps = LinearTaps(origins + to_points.forward(lattice), fine.shape)
             moved, slopes = taps.with_slopes(fine)
             residual = encoding.forward(moved) - self.data[index]
             if local is None:
@@ -123,9 +123,9 @@ class Level:
                 roots = xp.sqrt(weights)
                 weighted = roots * fft.fft2(local * fft.ifft2(roots * residual))
             total += xp.vdot(residual, weighted).real.astype(np.float64)
-            pull = encoding.adjoint(weighted, real)
-            taps.add_adjoint(pull, by_fine)
-            pull = pull if real else pull.conj()
-            by_lattices.append(carrier.adjoint(xp.stack([(pull * slope).real for slope in slopes])))
+            gradient = encoding.adjoint(weighted, real)
+            taps.add_adjoint(gradient, by_fine)
+            gradient = gradient if real else gradient.conj()
+            by_lattices.append(to_points.adjoint(xp.stack([(gradient * slope).real for slope in slopes])))
         by_steps = scale_components(xp.stack(by_lattices), self.steps_per_mm)
         return float(total), self.oversampling.adjoint(by_fine), by_steps

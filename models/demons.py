@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mocostream.models.tensors import doubled, local_mean, pull
+from mocostream.models.tensors import doubled, local_mean, warped
 
 STEPS = (40, 20)
 """At half of the resolution, then at all of it."""
@@ -15,7 +15,7 @@ STEP_WIDTH, FIELD_WIDTH, SHADING_WIDTH = 2.0, 1.1, 32.0
 """In pixels, of the Gaussians that smooth each step, smooth the field, and match the images' brightness."""
 
 FAINT_EDGE = 0.09
-"""Edges that rise by less than this a pixel, in images of brightness 1, pull less than in full."""
+"""Edges that rise by less than this a pixel, in images of brightness 1, warped less than in full."""
 
 
 def _gaussian(like: Tensor, width: float) -> Callable[[Tensor], Tensor]:
@@ -25,23 +25,23 @@ def _gaussian(like: Tensor, width: float) -> Callable[[Tensor], Tensor]:
     )
 
 
-def _flow(reference: Tensor, moving: Tensor, fields: Tensor, steps: int, shading_width: float) -> Tensor:
+def _demons(reference: Tensor, moving: Tensor, fields: Tensor, steps: int, shading_width: float) -> Tensor:
     smooth_step, smooth_field, shading = (
         _gaussian(moving, each) for each in (STEP_WIDTH, FIELD_WIDTH, shading_width)
     )
     brightness = shading(reference.abs()) + 0.02
     for _ in range(steps):
-        warped = pull(moving, fields)
-        warped = warped * brightness / (shading(warped.abs()) + 0.02)
-        difference, slopes = reference - warped, torch.cat(torch.gradient(warped, dim=(3, 2)), 1)
+        aligned = warped(moving, fields)
+        aligned = aligned * brightness / (shading(aligned.abs()) + 0.02)
+        difference, slopes = reference - aligned, torch.cat(torch.gradient(aligned, dim=(3, 2)), 1)
         scale = slopes.square().sum(1, keepdim=True) + difference.square() / 4 + FAINT_EDGE**2
         step = smooth_step(2 * difference / scale * slopes)
-        fields = smooth_field(step + pull(fields, step))
+        fields = smooth_field(step + warped(fields, step))
     return fields
 
 
 def refined(reference: Tensor, moving: Tensor, fields: Tensor) -> Tensor:
     """`fields` (frame, 2, y, x) after small steps of smoothed optical flow, each composed with the last."""
     small = [functional.avg_pool2d(each, 2) for each in (reference, moving, fields / 2)]
-    coarse = _flow(small[0], small[1], small[2], STEPS[0], SHADING_WIDTH / 2)
-    return _flow(reference, moving, doubled(coarse), STEPS[1], SHADING_WIDTH)
+    coarse = _demons(small[0], small[1], small[2], STEPS[0], SHADING_WIDTH / 2)
+    return _demons(reference, moving, doubled(coarse), STEPS[1], SHADING_WIDTH)
