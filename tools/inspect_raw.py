@@ -69,12 +69,12 @@ def _report(raw: "RawScan", conventions: "Conventions") -> list["np.ndarray"]:
     from mocostream.gadgets.messages import Key, Notice, Shot, View
     from mocostream.gadgets.prepare.whiten_noise import WhitenNoise
     from mocostream.gadgets.sorting.description import describe_grid, describe_layout
-    from mocostream.gadgets.sorting.scan import Scan
+    from mocostream.gadgets.sorting.scan import ScanSorter
 
     census: Counter[str] = Counter()
     counts: Counter[Key] = Counter()
     firsts: dict[int, tuple[View, int]] = {}
-    scan, plotted = Scan(raw.header, conventions), []
+    scan, plotted = ScanSorter(raw.header, conventions), []
     try:
         for message in scan.sort(WhitenNoise()(_counted(raw, census))):
             if isinstance(message, Notice):

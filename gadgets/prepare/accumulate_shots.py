@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Header, Message
 from mocostream.gadgets.sorting.conventions import Conventions
-from mocostream.gadgets.sorting.scan import Scan
+from mocostream.gadgets.sorting.scan import ScanSorter
 
 
 class AccumulateShots(Conventions):
@@ -26,4 +26,4 @@ class AccumulateShots(Conventions):
         if not isinstance(header, Header):
             raise Refusal("the scan does not start with a header")
         yield header
-        yield from Scan(header, self).sort(stream)
+        yield from ScanSorter(header, self).sort(stream)

@@ -5,7 +5,7 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.mrd.records import COUNTER_NAMES, LINE, Flag, counter, flagged
 from mocostream.gadgets.sorting.conventions import Conventions
-from mocostream.gadgets.sorting.encoding import Encoding
+from mocostream.gadgets.sorting.encoding import HeaderEncoding
 from mocostream.gadgets.sorting.screening import Lines
 
 PARALLEL = 0.004
@@ -28,10 +28,10 @@ def plane_axes(heads: np.ndarray) -> np.ndarray:
     return np.where(usable[..., None, None], axes, np.eye(2, 3))
 
 
-class Compass:
-    """Fills in the `turn`, `leading_step`, `mirrored` and `blade` of one encoding's tracks."""
+class ReadoutAngles:
+    """Fills in the `turn`, `leading_step`, `mirrored` and `blade` of one encoding's paths."""
 
-    def __init__(self, encoding: Encoding, conventions: Conventions) -> None:
+    def __init__(self, encoding: HeaderEncoding, conventions: Conventions) -> None:
         self.first_heads: dict[int, np.ndarray] = {}
         """For each slice, the head whose axes are those of its images."""
         self._stepped = conventions.angle_step_deg is not None
@@ -49,15 +49,15 @@ class Compass:
         for value, row in zip(*np.unique(slices, return_index=True), strict=True):
             first = self.first_heads.setdefault(int(value), lines.heads[row : row + 1].copy().reshape(()))
             references[slices == value] = plane_axes(first)
-            forward = _forward_step(first, lines.tracks[row])
-            lines.tracks["leading_step"][slices == value] = self._first_steps.setdefault(int(value), forward)
+            forward = _forward_step(first, lines.paths[row])
+            lines.paths["leading_step"][slices == value] = self._first_steps.setdefault(int(value), forward)
         cosines = axes @ references.swapaxes(1, 2)
-        lines.tracks["turn"] = np.arctan2(cosines[:, 0, 1], cosines[:, 0, 0])
-        lines.tracks["mirrored"] = np.linalg.det(cosines) < 0
+        lines.paths["turn"] = np.arctan2(cosines[:, 0, 1], cosines[:, 0, 0])
+        lines.paths["mirrored"] = np.linalg.det(cosines) < 0
         if self._stepped and self.counter == "none":
-            lines.tracks["blade"] = self._restarts(lines.heads)
+            lines.paths["blade"] = self._restarts(lines.heads)
         elif self._stepped:
-            lines.tracks["blade"] = (
+            lines.paths["blade"] = (
                 counter(lines.heads, self.counter) - self._encoding.limit(self.counter).first
             )
 
@@ -74,14 +74,14 @@ class Compass:
         return numbers
 
 
-def _forward_step(head: np.ndarray, track: np.ndarray) -> complex:
+def _forward_step(head: np.ndarray, path: np.ndarray) -> complex:
     """A reversed readout that lacks its flag still passes k = 0 one sample early."""
-    step, samples = complex(track["step"]), int(track["samples"])
-    early = step and samples % 2 == 0 and abs((track["first"] / step).real + samples // 2 - 1) < 0.1
+    step, samples = complex(path["step"]), int(path["samples"])
+    early = step and samples % 2 == 0 and abs((path["first"] / step).real + samples // 2 - 1) < 0.1
     return -step if flagged(head, Flag.REVERSE) or early else step
 
 
-def _stepping_counter(encoding: Encoding) -> str:
+def _stepping_counter(encoding: HeaderEncoding) -> str:
     """The only counter that the header leaves to number the blades or spokes."""
     if encoding.trajectory in ("radial", "goldenangle") and encoding.limit("segment").size == 1:
         return LINE

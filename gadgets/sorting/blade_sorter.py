@@ -10,12 +10,12 @@ from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Key, Message, Notice
 from mocostream.gadgets.mrd.records import Flag, counter, flagged
-from mocostream.gadgets.sorting.angles import PARALLEL, Compass
+from mocostream.gadgets.sorting.angles import PARALLEL, ReadoutAngles
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
-from mocostream.gadgets.sorting.raster import Line
+from mocostream.gadgets.sorting.layout import Layout, like_imaging, straight_lines
+from mocostream.gadgets.sorting.raster import BladeLine
 from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
-from mocostream.gadgets.sorting.survey import Layout, like_imaging, straight_lines
 
 
 @dataclass
@@ -29,7 +29,7 @@ class _Blade:
     latest: int = 0
     """Both count the readouts of the encoding."""
     flagged_last: bool = False
-    lines: dict[int, Line] = field(default_factory=dict)
+    lines: dict[int, BladeLine] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -48,9 +48,9 @@ class _Image(OpenImage):
 
 
 class BladeSorter(Sorter[_Image]):
-    def __init__(self, layout: Layout, compass: Compass, receiver: Receiver) -> None:
+    def __init__(self, layout: Layout, angles: ReadoutAngles, receiver: Receiver) -> None:
         assert layout.raster and layout.counting
-        super().__init__(layout, compass, receiver, layout.counting.counters)
+        super().__init__(layout, angles, receiver, layout.counting.counters)
         self._raster, self._counting = layout.raster, layout.counting
         self._grid = self._raster.image_grid(self._encoding)
         self._borrowed = [name for name in self._counting.counters if name in IMAGE_COUNTERS]
@@ -60,14 +60,14 @@ class BladeSorter(Sorter[_Image]):
 
     def add(self, lines: Lines) -> Iterator[Message]:
         layout = self.layout
-        wanted = like_imaging(lines.heads, lines.tracks, layout.samples, layout.stored, self._encoding)
+        wanted = like_imaging(lines.heads, lines.paths, layout.samples, layout.stored, self._encoding)
         lines = lines if wanted.all() else lines[wanted]
-        if not (lines.tracks["straight"] & (lines.tracks["stored"] == layout.stored)).all():
+        if not (lines.paths["straight"] & (lines.paths["stored"] == layout.stored)).all():
             raise Refusal("some readouts of the blades lack their trajectory, or are not straight")
         heads = lines.heads
         columns = zip(
             self._keys(heads),
-            straight_lines(lines, layout.placement),
+            straight_lines(lines, layout.positions),
             counter(heads, "average").tolist(),
             flagged(heads, Flag.LAST_IN_SLICE).tolist(),
             heads["position"].tolist(),
@@ -89,7 +89,7 @@ class BladeSorter(Sorter[_Image]):
     def _begin(self, key: Key, head: np.ndarray) -> _Image:
         return _Image(key=key, head=head, position=head["position"].tolist(), began=self._clock)
 
-    def _file(self, image: _Image, line: Line, average: int) -> _Blade:
+    def _file(self, image: _Image, line: BladeLine, average: int) -> _Blade:
         """Put a line into the oldest waiting blade that lacks it, or into a new one."""
         fov, tolerance = self._raster.grid.fov_mm[0], PARALLEL * abs(line.step)
         step = -line.step if line.reversed else line.step

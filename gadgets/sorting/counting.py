@@ -8,8 +8,8 @@ from mocostream.gadgets.messages import Key
 from mocostream.gadgets.mrd.records import COUNTER_NAMES, LINE, Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import direction_labels
 from mocostream.gadgets.sorting.conventions import Conventions
-from mocostream.gadgets.sorting.encoding import Encoding
-from mocostream.gadgets.sorting.placement import along_and_across
+from mocostream.gadgets.sorting.encoding import HeaderEncoding
+from mocostream.gadgets.sorting.positions import along_and_across
 from mocostream.gadgets.sorting.raster import BladeRaster
 
 IMAGE_COUNTERS = Key._fields[1:]
@@ -30,7 +30,7 @@ class BladeCounting:
         return self.blades and self.blades * self.averages
 
 
-class Sighting:
+class OpeningBlades:
     """The blades, whole or begun, among a scan's opening readouts."""
 
     def __init__(self, heads: np.ndarray, first: np.ndarray, step: np.ndarray) -> None:
@@ -66,7 +66,7 @@ class Sighting:
             self._offsets.append(across[distinct])
             self._sizes.append(len(rows))
 
-    def complete_blade(self, encoding: Encoding, final: bool) -> np.ndarray | None:
+    def complete_blade(self, encoding: HeaderEncoding, final: bool) -> np.ndarray | None:
         """The rows of a blade that is known to have all its lines, or None if none is yet."""
         blades, offsets, labels = self.blades, self._offsets, self.labels
         most = max(map(len, blades))
@@ -94,10 +94,14 @@ class Sighting:
 
 
 def count_blades(
-    sighting: Sighting, raster: BladeRaster, encoding: Encoding, conventions: Conventions, final: bool
+    opening: OpeningBlades,
+    raster: BladeRaster,
+    encoding: HeaderEncoding,
+    conventions: Conventions,
+    final: bool,
 ) -> BladeCounting | None:
     """None while a counter that seems to count blades could still turn out to count images."""
-    heads, labels, here = sighting.heads, sighting.labels, sighting.here.copy()
+    heads, labels, here = opening.heads, opening.labels, opening.here.copy()
     if len(np.unique(labels[here])) < 2:
         if not final:
             return None
@@ -123,7 +127,7 @@ def count_blades(
     if unproven and directions < fewest and conventions.blade_counter == "auto" and not final:
         return None
     averages = 1 if "average" in names else encoding.limit("average").size
-    return BladeCounting(tuple(names), blades, averages, sighting.signed)
+    return BladeCounting(tuple(names), blades, averages, opening.signed)
 
 
 def _one_to_one(values: np.ndarray, labels: np.ndarray) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from mocostream.core.grid import Grid
-from mocostream.gadgets.sorting.placement import Counted, Placement
-from mocostream.gadgets.sorting.survey import Layout
+from mocostream.gadgets.sorting.layout import Layout
+from mocostream.gadgets.sorting.positions import CounterRaster, SamplePositions
 from mocostream.gadgets.sorting.units import named_units
 
 ANGLE_SOURCES = {
@@ -27,10 +27,10 @@ def describe_grid(grid: Grid) -> str:
 
 def describe_layout(layout: Layout) -> Iterator[tuple[str, str]]:
     """Pairs of a topic and a finding."""
-    encoding, raster, counting = layout.placement.encoding, layout.raster, layout.counting
+    encoding, raster, counting = layout.positions.encoding, layout.raster, layout.counting
     yield "sampling", f"{encoding.axes}D {layout.kind} (the header says {encoding.trajectory!r})"
-    yield "positions", _describe_positions(layout.placement)
-    yield "angles", ANGLE_SOURCES[layout.placement.angles]
+    yield "positions", _describe_positions(layout.positions)
+    yield "angles", ANGLE_SOURCES[layout.positions.angles]
     if not (raster and counting):
         yield "readout", f"{layout.samples} samples"
         return
@@ -41,15 +41,15 @@ def describe_layout(layout: Layout) -> Iterator[tuple[str, str]]:
     yield "blades promised", f"{counting.expected} in an image" if counting.expected else "not by the header"
 
 
-def _describe_positions(placement: Placement) -> str:
-    raster = placement.raster
-    if isinstance(raster, Counted):
+def _describe_positions(positions: SamplePositions) -> str:
+    raster = positions.raster
+    if isinstance(raster, CounterRaster):
         return "from center_sample" + f" and the line counter, centre {raster.centre_line}" * bool(
             raster.line_step
         )
     names = [
         name
-        for name, unit in named_units(placement.encoding).items()
+        for name, unit in named_units(positions.encoding).items()
         if np.allclose(unit[:2], raster[:2], 1e-3, 0)
     ]
     return (

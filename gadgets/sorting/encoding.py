@@ -41,7 +41,7 @@ class Space(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Encoding:
+class HeaderEncoding:
     encoded: Space
     recon: Space
     ranges: dict[str, Limit]
@@ -92,7 +92,7 @@ def checked_grid(matrix: np.ndarray, fov: np.ndarray) -> Grid:
     return Grid(shape, tuple(float(length) for length in fov[::-1]))
 
 
-def read_encoding(header: Header, index: int) -> Encoding:
+def read_encoding(header: Header, index: int) -> HeaderEncoding:
     elements = header.root.findall("encoding")
     if index >= len(elements):
         raise Refusal(f"readouts refer to encoding {index}, but the header describes {len(elements)}")
@@ -112,7 +112,7 @@ def read_encoding(header: Header, index: int) -> Encoding:
     )
     mode = element.findtext("parallelImaging/calibrationMode", "").strip()
     trajectory = element.findtext("trajectory", "").strip().lower() or "cartesian"
-    return Encoding(
+    return HeaderEncoding(
         encoded=encoded,
         recon=recon,
         ranges=ranges,

@@ -10,12 +10,12 @@ import numpy as np
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
-from mocostream.gadgets.sorting.encoding import Encoding, checked_grid
-from mocostream.gadgets.sorting.placement import line_gap
+from mocostream.gadgets.sorting.encoding import HeaderEncoding, checked_grid
+from mocostream.gadgets.sorting.positions import line_gap
 from mocostream.gadgets.sorting.units import full_length
 
 
-class Line(NamedTuple):
+class BladeLine(NamedTuple):
     """A straight readout; points are x + iy in cycles/mm."""
 
     first: complex
@@ -34,7 +34,7 @@ def _fraction(indices: np.ndarray) -> float:
     return 0.0 if abs(mean) < 1e-3 else float(mean + (mean < -0.49))
 
 
-def _ends(blade: list[Line]) -> tuple[complex, np.ndarray]:
+def _ends(blade: list[BladeLine]) -> tuple[complex, np.ndarray]:
     """A blade's direction as a unit vector, and (2, line) its lines' first and last samples in that frame."""
     first, step, backward, *_, data = zip(*blade, strict=True)
     steps, samples = np.array(step), np.array([item.shape[1] for item in data])
@@ -50,7 +50,7 @@ def _indices(ends: np.ndarray, fov: Sequence[float]) -> tuple[np.ndarray, np.nda
     return along - offset[0], across - offset[1], offset
 
 
-def _regular(blade: list[Line], along: np.ndarray, across: np.ndarray) -> bool:
+def _regular(blade: list[BladeLine], along: np.ndarray, across: np.ndarray) -> bool:
     excess = abs(along[1] - along[0]) + 1 - [line.data.shape[1] for line in blade]
     return bool(abs(across - across.round()).max() < 0.1 and abs(excess).max() < 0.25)
 
@@ -60,7 +60,7 @@ def _shape(ends: np.ndarray, fov: Sequence[float]) -> tuple[int, int]:
     return full_length(across.min(), across.max()), full_length(along.min(), along.max())
 
 
-def _skip(gap: float, encoding: Encoding) -> int:
+def _skip(gap: float, encoding: HeaderEncoding) -> int:
     """By how many steps of a raster without aliasing lines `gap` apart advance."""
     encoded, shown = gap * encoding.encoded.fov[1], gap * encoding.recon.fov[:2].max()
     if shown > 1.1 and abs(encoded - encoding.acceleration[0]) < 0.03:
@@ -81,7 +81,7 @@ class BladeRaster:
     """How many of those are not for calibration alone."""
 
     @classmethod
-    def fit(cls, blade: list[Line], encoding: Encoding) -> "BladeRaster":
+    def fit(cls, blade: list[BladeLine], encoding: HeaderEncoding) -> "BladeRaster":
         """The raster of a complete blade."""
         first, step = np.array([line.first for line in blade]), np.array([line.step for line in blade])
         spacing = float(np.median(abs(step)))
@@ -91,11 +91,11 @@ class BladeRaster:
         checked_grid(np.array([shape[1] / 4, shape[0]]), np.array(fov))
         return cls(Grid(shape, fov), len(blade), sum(not line.calibration for line in blade))
 
-    def suits(self, blade: list[Line]) -> bool:
+    def suits(self, blade: list[BladeLine]) -> bool:
         """Whether these parallel lines have the raster's spacings."""
         return _regular(blade, *_indices(_ends(blade)[1], self.grid.fov_mm)[:2])
 
-    def image_grid(self, encoding: Encoding) -> Grid:
+    def image_grid(self, encoding: HeaderEncoding) -> Grid:
         """Square, at the readouts' resolution, over the field of view and what every blade sees beyond."""
         wanted, pixel = encoding.recon.fov[:2].max(), self.grid.spacing_mm[1]
         encoding.check_reach(0.5 / min(self.grid.spacing_mm))
@@ -103,7 +103,7 @@ class BladeRaster:
         fov = wanted if abs(size * pixel / wanted - 1) < 1e-4 else size * pixel
         return checked_grid(np.full(2, size), np.full(2, fov))
 
-    def assemble(self, blade: list[Line]) -> tuple[BladeGeometry, np.ndarray, np.ndarray, np.ndarray]:
+    def assemble(self, blade: list[BladeLine]) -> tuple[BladeGeometry, np.ndarray, np.ndarray, np.ndarray]:
         """Give the geometry, the data (coil, line, sample), what was measured, and the row of each line."""
         (height, width), fov, (forward, ends) = self.grid.shape, self.grid.fov_mm, _ends(blade)
         along, across, offset = _indices(ends, fov)

@@ -8,26 +8,26 @@ import numpy as np
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Header, Message, Noise, Readouts
-from mocostream.gadgets.sorting.angles import Compass
+from mocostream.gadgets.sorting.angles import ReadoutAngles
 from mocostream.gadgets.sorting.blade_sorter import BladeSorter
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.encoding import read_encoding
+from mocostream.gadgets.sorting.layout import Layout, LayoutFinder
 from mocostream.gadgets.sorting.screening import Lines, calibration_only, screen
 from mocostream.gadgets.sorting.sorter import Receiver, Sorter
 from mocostream.gadgets.sorting.state_sorter import StateSorter
-from mocostream.gadgets.sorting.survey import Layout, Survey
 
 
-class Scan:
-    """Each encoding is surveyed first, and sorted from then on."""
+class ScanSorter:
+    """Each encoding is held back until its layout is clear, and sorted from then on."""
 
     def __init__(self, header: Header, conventions: Conventions) -> None:
         self.sorters: dict[int, Sorter] = {}
         self.colouring: np.ndarray | None = None
         """Set if the readouts were whitened."""
         self._header, self._conventions = header, conventions
-        self._compasses: dict[int, Compass] = {}
-        self._surveys: dict[int, Survey] = {}
+        self._angles: dict[int, ReadoutAngles] = {}
+        self._finders: dict[int, LayoutFinder] = {}
         self._damaged: dict[int, list[np.ndarray]] = {}
         self._receiver: Receiver | None = None
         self._count = 0
@@ -55,8 +55,8 @@ class Scan:
                 self._damaged.setdefault(index, []).append(part)
 
     def _finish(self) -> Iterator[Message]:
-        for index, survey in list(self._surveys.items()):
-            if layout := survey.finish():
+        for index, finder in list(self._finders.items()):
+            if layout := finder.finish():
                 yield from self._start_sorting(index, layout)
         if not self.sorters:
             damaged = ": all have no samples, only zeros or values that are not numbers" * bool(self._damaged)
@@ -69,18 +69,18 @@ class Scan:
         self._receiver = self._receiver or self._first_receiver(lines.data[0])
         if coils != len(self._receiver.colouring):
             raise Refusal(f"imaging readouts change from {len(self._receiver.colouring)} to {coils} coils")
-        if index not in self._compasses:
-            if len(self._compasses) >= limits.ENCODINGS:
+        if index not in self._angles:
+            if len(self._angles) >= limits.ENCODINGS:
                 raise Refusal(f"the scan has more than {limits.ENCODINGS} encodings")
             encoding = read_encoding(self._header, index)
-            self._compasses[index] = Compass(encoding, self._conventions)
-            self._surveys[index] = Survey(encoding, self._conventions)
+            self._angles[index] = ReadoutAngles(encoding, self._conventions)
+            self._finders[index] = LayoutFinder(encoding, self._conventions)
         if self._first_stamp is None and len(imaging := lines.heads[~calibration_only(lines.heads)]):
             self._first_stamp = int(imaging["acquisition_time_stamp"][0])
-        self._compasses[index].annotate(lines)
+        self._angles[index].annotate(lines)
         if index in self.sorters:
             yield from self.sorters[index].add(lines)
-        elif layout := self._surveys[index].add(lines):
+        elif layout := self._finders[index].add(lines):
             yield from self._start_sorting(index, layout)
 
     def _first_receiver(self, readout: np.ndarray) -> Receiver:
@@ -93,9 +93,9 @@ class Scan:
         assert self._receiver and self._first_stamp is not None
         layout = replace(layout, clock=replace(layout.clock, origin=self._first_stamp))
         kind = BladeSorter if layout.raster else StateSorter
-        sorter = self.sorters[index] = kind(layout, self._compasses[index], self._receiver)
+        sorter = self.sorters[index] = kind(layout, self._angles[index], self._receiver)
         for heads in self._damaged.pop(index, []):
             sorter.note_damaged(heads)
-        held = self._surveys.pop(index).held[::-1]
+        held = self._finders.pop(index).held[::-1]
         while held:
             yield from sorter.add(held.pop())

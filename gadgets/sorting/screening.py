@@ -25,7 +25,7 @@ NOT_IMAGE_DATA = (
     | Flag.PHASE_STABILISATION
 )
 
-TRACK = np.dtype(
+PATH = np.dtype(
     [
         ("samples", int),  # without the discarded ones
         ("order", int),  # how many image readouts came before it
@@ -48,11 +48,11 @@ class Lines:
     heads: np.ndarray
     data: np.ndarray
     trajectory: np.ndarray
-    tracks: np.ndarray
-    """(readout,) of `TRACK`."""
+    paths: np.ndarray
+    """(readout,) of `PATH`."""
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Lines":
-        return Lines(self.heads[rows], self.data[rows], self.trajectory[rows], self.tracks[rows])
+        return Lines(self.heads[rows], self.data[rows], self.trajectory[rows], self.paths[rows])
 
     def __len__(self) -> int:
         return len(self.heads)
@@ -108,9 +108,9 @@ def screen(readouts: Readouts, header: Header, earlier: int) -> Iterator[Lines |
         sound = _sound(data, trajectory)
         for run in stretches(sound):
             if sound[run.start]:
-                tracks = _tracks(trajectory[run])
-                tracks["order"] = earlier + part.start + np.arange(run.start, run.stop)
-                yield Lines(heads[part][run], data[run], trajectory[run], tracks)
+                paths = _paths(trajectory[run])
+                paths["order"] = earlier + part.start + np.arange(run.start, run.stop)
+                yield Lines(heads[part][run], data[run], trajectory[run], paths)
             else:
                 yield heads[part][run]
 
@@ -126,15 +126,15 @@ def _sound(data: np.ndarray, trajectory: np.ndarray) -> np.ndarray:
     return sound
 
 
-def _tracks(trajectory: np.ndarray) -> np.ndarray:
+def _paths(trajectory: np.ndarray) -> np.ndarray:
     count, samples, columns = trajectory.shape
-    tracks = np.zeros(count, TRACK)
-    tracks["samples"], tracks["straight"] = samples, True
+    paths = np.zeros(count, PATH)
+    paths["samples"], paths["straight"] = samples, True
     if columns >= 2:
         probes = np.linspace(0, samples - 1, 12).astype(int)
         points = trajectory[:, probes, 0].astype(float) + 1j * trajectory[:, probes, 1].astype(float)
         first, step = points[:, :1], (points[:, -1:] - points[:, :1]) / (samples - 1)
-        tracks["first"], tracks["step"] = first[:, 0], step[:, 0]
-        tracks["straight"] = (abs(points - first - probes * step) <= 0.1 * abs(step)).all(1)
-        tracks["stored"] = trajectory[:, probes, :3].any((1, 2)) if columns > 2 else points.any(1)
-    return tracks
+        paths["first"], paths["step"] = first[:, 0], step[:, 0]
+        paths["straight"] = (abs(points - first - probes * step) <= 0.1 * abs(step)).all(1)
+        paths["stored"] = trajectory[:, probes, :3].any((1, 2)) if columns > 2 else points.any(1)
+    return paths

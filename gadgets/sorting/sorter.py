@@ -17,10 +17,10 @@ from mocostream.core.grid import Grid
 from mocostream.core.shots import ShotKind, Timing
 from mocostream.gadgets.messages import EndOfImage, Key, LateReadouts, Message, Notice, Shot, View
 from mocostream.gadgets.mrd.records import counter
-from mocostream.gadgets.sorting.angles import Compass, plane_axes
+from mocostream.gadgets.sorting.angles import ReadoutAngles, plane_axes
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
+from mocostream.gadgets.sorting.layout import Layout
 from mocostream.gadgets.sorting.screening import Lines
-from mocostream.gadgets.sorting.survey import Layout
 
 SHOT_KINDS = {"Cartesian": ShotKind.LINES, "radial": ShotKind.SPOKES}
 
@@ -53,10 +53,10 @@ class Sorter(ABC, Generic[ImageT]):
     """Turns the lines of one encoding into shots, ends of images and notices."""
 
     def __init__(
-        self, layout: Layout, compass: Compass, receiver: Receiver, shot_counters: tuple[str, ...]
+        self, layout: Layout, angles: ReadoutAngles, receiver: Receiver, shot_counters: tuple[str, ...]
     ) -> None:
-        self.layout, self._compass, self._receiver = layout, compass, receiver
-        self._encoding, self._conventions = layout.placement.encoding, layout.placement.conventions
+        self.layout, self._angles, self._receiver = layout, angles, receiver
+        self._encoding, self._conventions = layout.positions.encoding, layout.positions.conventions
         self._shot_counters = shot_counters
         self._open: dict[Key, ImageT] = {}
         self._ended: set[Key] = set()
@@ -107,9 +107,9 @@ class Sorter(ABC, Generic[ImageT]):
             if len(self._open) >= limits.OPEN_IMAGES:
                 raise Refusal(f"more than {limits.OPEN_IMAGES} images are unfinished at once")
             head = lines.heads[row : row + 1].copy().reshape(())
-            if self.layout.placement.angles == "axes" or self.layout.placement.axes_turn_too:
+            if self.layout.positions.angles == "axes" or self.layout.positions.axes_turn_too:
                 for name in ("read_dir", "phase_dir"):
-                    head[name] = self._compass.first_heads[int(counter(head, "slice"))][name]
+                    head[name] = self._angles.first_heads[int(counter(head, "slice"))][name]
             image = self._open[key] = self._begin(key, head)
         elif position != image.position:
             distance = abs(np.subtract(position, image.position) @ np.cross(*plane_axes(image.head)))

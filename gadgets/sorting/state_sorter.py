@@ -12,11 +12,11 @@ from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.messages import Key, Message, Notice
 from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, counter, flagged
-from mocostream.gadgets.sorting.angles import Compass
+from mocostream.gadgets.sorting.angles import ReadoutAngles
 from mocostream.gadgets.sorting.encoding import checked_grid
+from mocostream.gadgets.sorting.layout import Layout, like_imaging
 from mocostream.gadgets.sorting.screening import Lines, calibration_only
 from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
-from mocostream.gadgets.sorting.survey import Layout, like_imaging
 from mocostream.gadgets.sorting.units import full_length
 
 Row = tuple[np.ndarray, np.ndarray, bool, tuple[int, int]]
@@ -35,9 +35,9 @@ class _Image(OpenImage):
 
 
 class StateSorter(Sorter[_Image]):
-    def __init__(self, layout: Layout, compass: Compass, receiver: Receiver) -> None:
-        self._by_state = layout.placement.conventions.shot == "state"
-        super().__init__(layout, compass, receiver, ("phase",) if self._by_state else ())
+    def __init__(self, layout: Layout, angles: ReadoutAngles, receiver: Receiver) -> None:
+        self._by_state = layout.positions.conventions.shot == "state"
+        super().__init__(layout, angles, receiver, ("phase",) if self._by_state else ())
         self._cartesian = layout.kind == "Cartesian"
         self._counted = np.array([True, True, True, self._by_state, not self._cartesian])
         self._names = (LINE, PARTITION, "average", "phase", "segment")
@@ -47,20 +47,20 @@ class StateSorter(Sorter[_Image]):
 
     def add(self, lines: Lines) -> Iterator[Message]:
         layout, encoding = self.layout, self._encoding
-        if (lines.tracks["stored"] != layout.stored).any():
-            if not calibration_only(lines.heads)[lines.tracks["stored"] != layout.stored].all():
+        if (lines.paths["stored"] != layout.stored).any():
+            if not calibration_only(lines.heads)[lines.paths["stored"] != layout.stored].all():
                 raise Refusal("some readouts have a trajectory and others have none")
-            lines = lines[lines.tracks["stored"] == layout.stored]
+            lines = lines[lines.paths["stored"] == layout.stored]
             if not len(lines):
                 return
         heads = lines.heads
-        imaging = like_imaging(heads, lines.tracks, layout.samples, layout.stored, encoding)
+        imaging = like_imaging(heads, lines.paths, layout.samples, layout.stored, encoding)
         places = np.stack([counter(heads, name) for name in self._names], -1) * self._counted
         within = (places <= [encoding.limit(name).last for name in self._names]).all(1)
-        times = zip(heads["acquisition_time_stamp"].tolist(), lines.tracks["order"].tolist(), strict=True)
+        times = zip(heads["acquisition_time_stamp"].tolist(), lines.paths["order"].tolist(), strict=True)
         columns = zip(
             self._keys(heads),
-            zip(lines.data, layout.placement.k(lines), imaging.tolist(), times, strict=True),
+            zip(lines.data, layout.positions.k(lines), imaging.tolist(), times, strict=True),
             map(tuple, places.tolist()),
             within.tolist(),
             flagged(heads, Flag.LAST_IN_SLICE).tolist(),

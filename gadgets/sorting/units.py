@@ -3,10 +3,10 @@
 import numpy as np
 
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.sorting.encoding import ASK_FOR_SCALE, Encoding
+from mocostream.gadgets.sorting.encoding import ASK_FOR_SCALE, HeaderEncoding
 
 
-def named_units(encoding: Encoding) -> dict[str, np.ndarray]:
+def named_units(encoding: HeaderEncoding) -> dict[str, np.ndarray]:
     """Cycles/mm along x, y and z in each unit that producers are known to use."""
     bandwidth = encoding.encoded.matrix / encoding.encoded.fov
     return {
@@ -31,7 +31,7 @@ def full_length(first: float, last: float) -> int:
     return 2 * high + 1 if low == -high else 2 * max(-low, high + 1)
 
 
-def readout_fovs(encoding: Encoding, length: int) -> list[float]:
+def readout_fovs(encoding: HeaderEncoding, length: int) -> list[float]:
     """What 1 / (sample spacing) may be, likeliest first, for a full echo of `length` samples.
 
     A header may leave oversampling out, claim some that has been removed, or give an interpolated matrix.
@@ -46,7 +46,7 @@ def readout_fovs(encoding: Encoding, length: int) -> list[float]:
     return [counted, stated] if abs(counted / shown - 1) < 0.02 else [stated, counted]
 
 
-def aspect(encoding: Encoding, steps: np.ndarray) -> float | None:
+def aspect(encoding: HeaderEncoding, steps: np.ndarray) -> float | None:
     """The y unit over the x unit that makes all steps equally long, or None if there is no such ratio."""
     ratios = [1.0, *(unit[1] / unit[0] for unit in named_units(encoding).values())]
     lengths = [abs(stretched(steps, np.array([1, ratio]))) for ratio in ratios]
@@ -54,7 +54,7 @@ def aspect(encoding: Encoding, steps: np.ndarray) -> float | None:
     return ratios[np.argmax(spreads < spreads.min() + 1e-4)] if spreads.min() < 2e-3 else None
 
 
-def scale_by_spacing(encoding: Encoding, step: float, length: int, gap: float | None) -> float:
+def scale_by_spacing(encoding: HeaderEncoding, step: float, length: int, gap: float | None) -> float:
     """Cycles/mm in a unit, given the step between samples and, for blades, the gap between lines."""
     scales = [1 / (fov * step) for fov in readout_fovs(encoding, length)]
     named = np.array([unit[0] for unit in named_units(encoding).values()])
@@ -75,7 +75,7 @@ def scale_by_spacing(encoding: Encoding, step: float, length: int, gap: float | 
     )
 
 
-def scale_by_reach(encoding: Encoding, points: np.ndarray) -> np.ndarray:
+def scale_by_reach(encoding: HeaderEncoding, points: np.ndarray) -> np.ndarray:
     """For curved readouts: the named unit in which `points` (x + iy) reach the header's resolution."""
     units = list(named_units(encoding).values())
     edge = encoding.encoded.matrix / encoding.encoded.fov / 2
@@ -88,7 +88,7 @@ def scale_by_reach(encoding: Encoding, points: np.ndarray) -> np.ndarray:
     return units[best]
 
 
-def axis_scales(encoding: Encoding, scale_x: float, gap: float) -> np.ndarray | None:
+def axis_scales(encoding: HeaderEncoding, scale_x: float, gap: float) -> np.ndarray | None:
     """A unit with this scale along x in which lines `gap` apart are as far apart as the header says."""
     named = [unit for unit in named_units(encoding).values() if np.isclose(unit[0], scale_x, 1e-3, 0)]
     for unit in (np.full(3, scale_x), *named):

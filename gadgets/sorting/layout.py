@@ -9,14 +9,21 @@ from mocostream.gadgets.mrd.records import LINE, Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import PARALLEL, direction_labels
 from mocostream.gadgets.sorting.clock import Clock
 from mocostream.gadgets.sorting.conventions import Conventions
-from mocostream.gadgets.sorting.counting import BladeCounting, Sighting, count_blades
-from mocostream.gadgets.sorting.encoding import Encoding
-from mocostream.gadgets.sorting.placement import Counted, Placement, along_and_across, line_gap, place, scaled
-from mocostream.gadgets.sorting.raster import BladeRaster, Line
+from mocostream.gadgets.sorting.counting import BladeCounting, OpeningBlades, count_blades
+from mocostream.gadgets.sorting.encoding import HeaderEncoding
+from mocostream.gadgets.sorting.positions import (
+    CounterRaster,
+    SamplePositions,
+    along_and_across,
+    find_positions,
+    line_gap,
+    scaled,
+)
+from mocostream.gadgets.sorting.raster import BladeLine, BladeRaster
 from mocostream.gadgets.sorting.screening import Lines, calibration_only
 
-PATIENCE_BYTES = 2**29
-"""When this much has been held back, the survey decides on what it has seen."""
+MOST_HELD_BYTES = 2**29
+"""When this much has been held back, the layout is decided on what it has seen."""
 ASK_FOR_ANGLES = (
     "the file holds no angle for them, neither in a trajectory nor in read_dir; set accumulate_shots."
     "angle_step_deg (often 180 / blades) and, as needed, angle_sign, first_angle_deg and blade_counter"
@@ -27,7 +34,7 @@ ASK_FOR_ANGLES = (
 class Layout:
     """What was understood about one encoding."""
 
-    placement: Placement
+    positions: SamplePositions
     kind: str
     """PROPELLER, Cartesian, radial or non-Cartesian."""
     samples: int
@@ -39,48 +46,48 @@ class Layout:
     counting: BladeCounting | None = None
 
 
-def straight_lines(lines: Lines, placement: Placement) -> list[Line]:
-    first, step = placement.segments(lines.heads, lines.tracks)
+def straight_lines(lines: Lines, positions: SamplePositions) -> list[BladeLine]:
+    first, step = positions.segments(lines.heads, lines.paths)
     flags = flagged(lines.heads, Flag.REVERSE).tolist(), calibration_only(lines.heads).tolist()
-    times = lines.heads["acquisition_time_stamp"].tolist(), lines.tracks["order"].tolist()
-    return list(map(Line, first.tolist(), step.tolist(), *flags, *times, lines.data))
+    times = lines.heads["acquisition_time_stamp"].tolist(), lines.paths["order"].tolist()
+    return list(map(BladeLine, first.tolist(), step.tolist(), *flags, *times, lines.data))
 
 
 def like_imaging(
-    heads: np.ndarray, tracks: np.ndarray, samples: int, stored: bool, encoding: Encoding
+    heads: np.ndarray, paths: np.ndarray, samples: int, stored: bool, encoding: HeaderEncoding
 ) -> np.ndarray:
     """Which readouts are image data, or calibration lines that were measured as part of it."""
-    alike = (tracks["samples"] == samples) & (tracks["stored"] == stored)
+    alike = (paths["samples"] == samples) & (paths["stored"] == stored)
     return ~calibration_only(heads) | (alike & (not encoding.separate_calibration))
 
 
-class Survey:
+class LayoutFinder:
     """Holds readouts back until their layout is clear.
 
     It looks again at readouts that depend on the stream alone, never on how it was cut into runs.
     """
 
-    def __init__(self, encoding: Encoding, conventions: Conventions) -> None:
+    def __init__(self, encoding: HeaderEncoding, conventions: Conventions) -> None:
         self.held: list[Lines] = []
         self._encoding, self._conventions = encoding, conventions
         self._count = self._bytes = self._looks = self._looked_at = 0
         self._direction = np.zeros(3)
 
     def add(self, lines: Lines) -> Layout | None:
-        tracks = lines.tracks
-        directions = np.stack([np.angle(tracks["step"]), tracks["turn"], tracks["blade"]], -1)
+        paths = lines.paths
+        directions = np.stack([np.angle(paths["step"]), paths["turn"], paths["blade"]], -1)
         turned = (abs(np.sin(np.diff(directions, axis=0, prepend=[self._direction]))) > PARALLEL).any(1)
         self._direction = directions[-1]
         self.held.append(lines)
         for row, new_direction in enumerate(np.ravel(turned).tolist()):
             self._count, self._bytes = self._count + 1, self._bytes + lines.data[0].nbytes
             growth = self._count / max(self._looked_at, 32)
-            out_of_patience = self._bytes > PATIENCE_BYTES
-            if out_of_patience or growth >= 2 or (new_direction and (self._looks < 6 or growth > 1.25)):
+            must_decide = self._bytes > MOST_HELD_BYTES
+            if must_decide or growth >= 2 or (new_direction and (self._looks < 6 or growth > 1.25)):
                 self._looks, self._looked_at = self._looks + 1, self._count
-                if layout := self._understand([*self.held[:-1], lines[: row + 1]], out_of_patience):
+                if layout := self._understand([*self.held[:-1], lines[: row + 1]], must_decide):
                     return layout
-                self._bytes *= not out_of_patience
+                self._bytes *= not must_decide
         return None
 
     def finish(self) -> Layout | None:
@@ -90,25 +97,25 @@ class Survey:
     def _understand(self, runs: list[Lines], final: bool) -> Layout | None:
         encoding, conventions = self._encoding, self._conventions
         heads = np.concatenate([run.heads for run in runs])
-        tracks = np.concatenate([run.tracks for run in runs])
-        imaging = tracks[~calibration_only(heads)]
+        paths = np.concatenate([run.paths for run in runs])
+        imaging = paths[~calibration_only(heads)]
         if not len(imaging):
             return None
         samples, stored = int(imaging["samples"][0]), bool(imaging["stored"][0])
-        chosen = like_imaging(heads, tracks, samples, stored, encoding)
+        chosen = like_imaging(heads, paths, samples, stored, encoding)
         if not chosen.all():
-            runs = [run[like_imaging(run.heads, run.tracks, samples, stored, encoding)] for run in runs]
-            runs, heads, tracks = [run for run in runs if len(run)], heads[chosen], tracks[chosen]
+            runs = [run[like_imaging(run.heads, run.paths, samples, stored, encoding)] for run in runs]
+            runs, heads, paths = [run for run in runs if len(run)], heads[chosen], paths[chosen]
 
-        placement = place(heads, tracks, runs, encoding, conventions)
-        kind = _kind(heads, tracks, placement, final)
+        positions = find_positions(heads, paths, runs, encoding, conventions)
+        kind = _kind(heads, paths, positions, final)
         if kind is None:
             return None
         clock = Clock.fit(heads[~calibration_only(heads)], encoding.repetition_s)
-        layout = Layout(placement, kind, samples, stored, clock)
+        layout = Layout(positions, kind, samples, stored, clock)
         if kind == "PROPELLER" and conventions.shot != "state":
-            return self._with_blades(layout, heads, tracks, runs, final)
-        return self._without_blades(replace(layout, placement=scaled(placement, tracks, runs, blades=False)))
+            return self._with_blades(layout, heads, paths, runs, final)
+        return self._without_blades(replace(layout, positions=scaled(positions, paths, runs, blades=False)))
 
     def _without_blades(self, layout: Layout) -> Layout:
         if self._conventions.shot != "blade":
@@ -117,36 +124,36 @@ class Survey:
             f"the data are {layout.kind}, and this chain needs 2D PROPELLER blades on one even raster: use "
             "the chain sense, or cine for motion states in the phase counter"
         )
-        unturned = layout.placement.angles == "none"
+        unturned = layout.positions.angles == "none"
         raise Refusal(f"{text}. If they are blades, {ASK_FOR_ANGLES}" if unturned else text)
 
     def _with_blades(
-        self, layout: Layout, heads: np.ndarray, tracks: np.ndarray, runs: list[Lines], final: bool
+        self, layout: Layout, heads: np.ndarray, paths: np.ndarray, runs: list[Lines], final: bool
     ) -> Layout | None:
-        sighting = Sighting(heads, *layout.placement.segments(heads, tracks))
-        rows = sighting.complete_blade(self._encoding, final)
+        opening = OpeningBlades(heads, *layout.positions.segments(heads, paths))
+        rows = opening.complete_blade(self._encoding, final)
         if rows is None:
             return None
-        placement = scaled(layout.placement, tracks, runs, blades=True)
-        lines = [line for run in runs for line in straight_lines(run, placement)]
+        positions = scaled(layout.positions, paths, runs, blades=True)
+        lines = [line for run in runs for line in straight_lines(run, positions)]
         model = [lines[row] for row in rows]
         raster = BladeRaster.fit(model, self._encoding)
-        if not all(raster.suits([lines[row] for row in blade]) for blade in sighting.blades):
-            return self._without_blades(replace(layout, placement=placement, kind="non-Cartesian"))
-        if isinstance(placement.raster, Counted):
+        if not all(raster.suits([lines[row] for row in blade]) for blade in opening.blades):
+            return self._without_blades(replace(layout, positions=positions, kind="non-Cartesian"))
+        if isinstance(positions.raster, CounterRaster):
             _check_centre(raster, model)
-        counting = count_blades(sighting, raster, self._encoding, self._conventions, final)
-        return replace(layout, placement=placement, raster=raster, counting=counting) if counting else None
+        counting = count_blades(opening, raster, self._encoding, self._conventions, final)
+        return replace(layout, positions=positions, raster=raster, counting=counting) if counting else None
 
 
-def _kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bool) -> str | None:
+def _kind(heads: np.ndarray, paths: np.ndarray, positions: SamplePositions, final: bool) -> str | None:
     """None while the readouts could still become something else."""
-    encoding = placement.encoding
-    if not tracks["straight"].all() or placement.stored_kz:
+    encoding = positions.encoding
+    if not paths["straight"].all() or positions.stored_kz:
         return "non-Cartesian" if final or len(heads) >= 64 else None
-    first, step = placement.segments(heads, tracks)
-    if placement.angles == "none":
-        return _unturned_kind(heads, tracks, placement, final)
+    first, step = positions.segments(heads, paths)
+    if positions.angles == "none":
+        return _unturned_kind(heads, paths, positions, final)
     directions = direction_labels(np.angle(step)).max() + 1
     if abs(along_and_across(first, step).imag).max() < 1.5 or line_gap(first, step) is None:
         # Blades whose lines come one of each at a time start out like spokes.
@@ -157,12 +164,14 @@ def _kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bo
     return "PROPELLER" if encoding.axes == 2 else "non-Cartesian"
 
 
-def _unturned_kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, final: bool) -> str | None:
+def _unturned_kind(
+    heads: np.ndarray, paths: np.ndarray, positions: SamplePositions, final: bool
+) -> str | None:
     """Parallel readouts are a Cartesian scan, a first blade, or blades that lack their angles."""
-    encoding, lines = placement.encoding, counter(heads, LINE)
-    first, step = placement.segments(heads, tracks)
-    counted = isinstance(placement.raster, Counted)
-    width = np.ptp(along_and_across(first, step[:1]).imag) / tracks["samples"][0]
+    encoding, lines = positions.encoding, counter(heads, LINE)
+    first, step = positions.segments(heads, paths)
+    counted = isinstance(positions.raster, CounterRaster)
+    width = np.ptp(along_and_across(first, step[:1]).imag) / paths["samples"][0]
     if counted:
         width = np.ptp(lines) / encoding.encoded.fov[1] * encoding.recon.fov[1] / encoding.recon.matrix[1]
     named = encoding.trajectory == "cartesian"
@@ -177,7 +186,7 @@ def _unturned_kind(heads: np.ndarray, tracks: np.ndarray, placement: Placement, 
     return "Cartesian" if final or len(heads) >= 64 else None
 
 
-def _check_centre(raster: BladeRaster, blade: list[Line]) -> None:
+def _check_centre(raster: BladeRaster, blade: list[BladeLine]) -> None:
     """Counters can mislead; the echo cannot."""
     power = (abs(raster.assemble(blade)[1].astype(complex)) ** 2).sum(0)
     distance = abs(np.array(np.unravel_index(power.argmax(), power.shape)) - np.array(power.shape) // 2)

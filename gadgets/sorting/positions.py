@@ -13,7 +13,7 @@ from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, counter, flagg
 from mocostream.gadgets.sorting import units
 from mocostream.gadgets.sorting.angles import direction_labels
 from mocostream.gadgets.sorting.conventions import Conventions
-from mocostream.gadgets.sorting.encoding import Encoding
+from mocostream.gadgets.sorting.encoding import HeaderEncoding
 from mocostream.gadgets.sorting.screening import Lines, calibration_only
 
 LEAST_TURN = np.deg2rad(2)
@@ -21,7 +21,7 @@ LEAST_TURN = np.deg2rad(2)
 
 
 @dataclass(frozen=True)
-class Counted:
+class CounterRaster:
     """The raster of readouts that are placed by their counters."""
 
     sample_step: float
@@ -33,17 +33,17 @@ class Counted:
     period: int = 2**16
     """The lines in a blade, where the line counter runs on from blade to blade."""
 
-    def segments(self, heads: np.ndarray, tracks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        centre, sign = _echo_centres(heads, tracks, self.forward_centre)
+    def segments(self, heads: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centre, sign = _echo_centres(heads, paths, self.forward_centre)
         line = counter(heads, LINE) % self.period - self.centre_line
         return -sign * centre * self.sample_step + 1j * line * self.line_step, sign * self.sample_step + 0j
 
 
 @dataclass(frozen=True)
-class Placement:
-    encoding: Encoding
+class SamplePositions:
+    encoding: HeaderEncoding
     conventions: Conventions
-    raster: Counted | np.ndarray
+    raster: CounterRaster | np.ndarray
     """Counters, or the cycles/mm in one unit of the stored trajectory along x, y and z."""
     angles: Literal["trajectory", "axes", "settings", "none"]
     """Where the direction of a readout comes from."""
@@ -51,40 +51,40 @@ class Placement:
     """If so, the image's x lies along the slice's first readout, wherever the trajectory puts that."""
     stored_kz: bool = False
 
-    def segments(self, heads: np.ndarray, tracks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def segments(self, heads: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first sample and the step of straight readouts, each (readout,) complex."""
-        if isinstance(self.raster, Counted):
-            first, step = self.raster.segments(heads, tracks)
+        if isinstance(self.raster, CounterRaster):
+            first, step = self.raster.segments(heads, paths)
         else:
-            first, step = (units.stretched(tracks[name], self.raster) for name in ("first", "step"))
-        return self._turned(first, tracks), self._turned(step, tracks)
+            first, step = (units.stretched(paths[name], self.raster) for name in ("first", "step"))
+        return self._turned(first, paths), self._turned(step, paths)
 
     def k(self, lines: Lines) -> np.ndarray:
         """(readout, sample, axis) float32."""
-        if isinstance(self.raster, Counted):
-            first, step = self.segments(lines.heads, lines.tracks)
+        if isinstance(self.raster, CounterRaster):
+            first, step = self.segments(lines.heads, lines.paths)
             plane = first[:, None] + step[:, None] * np.arange(lines.data.shape[2])
         else:
             stored = lines.trajectory[..., 0] + 1j * lines.trajectory[..., 1]
-            plane = self._turned(units.stretched(stored, self.raster), lines.tracks[:, None])
+            plane = self._turned(units.stretched(stored, self.raster), lines.paths[:, None])
         k = np.empty((*plane.shape, self.encoding.axes), np.float32)
         k[..., 0], k[..., 1] = plane.real, plane.imag
-        if self.stored_kz and not isinstance(self.raster, Counted):
+        if self.stored_kz and not isinstance(self.raster, CounterRaster):
             k[..., 2] = lines.trajectory[..., 2] * self.raster[2]
         elif self.encoding.axes == 3:
             partitions = counter(lines.heads, PARTITION) - self.encoding.middle(PARTITION)
             k[..., 2] = partitions[:, None] / self.encoding.encoded.fov[2]
         return k
 
-    def _turned(self, points: np.ndarray, tracks: np.ndarray) -> np.ndarray:
+    def _turned(self, points: np.ndarray, paths: np.ndarray) -> np.ndarray:
         settings = self.conventions
         angle = np.deg2rad(settings.first_angle_deg)
-        if self.axes_turn_too and not isinstance(self.raster, Counted):
-            angle = angle - np.angle(units.stretched(tracks["leading_step"], self.raster))
+        if self.axes_turn_too and not isinstance(self.raster, CounterRaster):
+            angle = angle - np.angle(units.stretched(paths["leading_step"], self.raster))
         if self.angles == "axes":
-            points, angle = np.where(tracks["mirrored"], points.conj(), points), angle + tracks["turn"]
+            points, angle = np.where(paths["mirrored"], points.conj(), points), angle + paths["turn"]
         elif settings.angle_step_deg is not None:
-            angle = angle + np.deg2rad(settings.angle_step_deg) * settings.angle_sign * tracks["blade"]
+            angle = angle + np.deg2rad(settings.angle_step_deg) * settings.angle_sign * paths["blade"]
         return points * np.exp(1j * angle)
 
 
@@ -93,48 +93,52 @@ def along_and_across(first: np.ndarray, step: np.ndarray) -> np.ndarray:
     return first / np.where(step == 0, np.inf, step)
 
 
-def place(
-    heads: np.ndarray, tracks: np.ndarray, runs: list[Lines], encoding: Encoding, conventions: Conventions
-) -> Placement:
-    """The placement that the opening readouts of a scan imply; `runs` hold their trajectories."""
-    stored, stepped = tracks["stored"].all(), conventions.angle_step_deg is not None
-    curved = stored and not tracks["straight"].all()
-    axes_turn = abs(np.sin(tracks["turn"])).max() > LEAST_TURN
-    turns = stored and (curved or direction_labels(np.angle(tracks["step"])).any())
+def find_positions(
+    heads: np.ndarray,
+    paths: np.ndarray,
+    runs: list[Lines],
+    encoding: HeaderEncoding,
+    conventions: Conventions,
+) -> SamplePositions:
+    """The positions that the opening readouts of a scan imply; `runs` hold their trajectories."""
+    stored, stepped = paths["stored"].all(), conventions.angle_step_deg is not None
+    curved = stored and not paths["straight"].all()
+    axes_turn = abs(np.sin(paths["turn"])).max() > LEAST_TURN
+    turns = stored and (curved or direction_labels(np.angle(paths["step"])).any())
     if turns and stepped:
         raise Refusal("the stored trajectory holds angles already: unset accumulate_shots.angle_step_deg")
     angles: Literal["trajectory", "axes", "settings", "none"]
     angles = "trajectory" if turns else "settings" if stepped else "axes" if axes_turn else "none"
-    placement = Placement(encoding, conventions, np.ones(3), angles)
-    if not stored or (angles == "none" and _follows_counters(heads, tracks, encoding)):
-        return replace(placement, raster=_counted(heads, tracks, placement))
+    positions = SamplePositions(encoding, conventions, np.ones(3), angles)
+    if not stored or (angles == "none" and _follows_counters(heads, paths, encoding)):
+        return replace(positions, raster=_counted(heads, paths, positions))
     both = bool(turns and axes_turn and not curved)
-    return replace(placement, axes_turn_too=both, stored_kz=_holds_kz(runs, heads, encoding))
+    return replace(positions, axes_turn_too=both, stored_kz=_holds_kz(runs, heads, encoding))
 
 
-def scaled(placement: Placement, tracks: np.ndarray, runs: list[Lines], blades: bool) -> Placement:
-    """`placement` with the unit of its trajectory; for `blades`, the spacing of their lines must agree."""
-    encoding, given = placement.encoding, placement.conventions.trajectory_scale
-    if isinstance(placement.raster, Counted):
-        return placement
+def scaled(positions: SamplePositions, paths: np.ndarray, runs: list[Lines], blades: bool) -> SamplePositions:
+    """`positions` with the unit of its trajectory; for `blades`, the spacing of their lines must agree."""
+    encoding, given = positions.encoding, positions.conventions.trajectory_scale
+    if isinstance(positions.raster, CounterRaster):
+        return positions
     if given:
-        return replace(placement, raster=np.full(3, given / 1000))
-    even = tracks["straight"].all() and tracks["step"].all() and not placement.stored_kz
-    ratio = units.aspect(encoding, tracks["step"]) if even else None
+        return replace(positions, raster=np.full(3, given / 1000))
+    even = paths["straight"].all() and paths["step"].all() and not positions.stored_kz
+    ratio = units.aspect(encoding, paths["step"]) if even else None
     if ratio is None:
         points = np.concatenate([run.trajectory[..., :2].reshape(-1, 2) for run in runs]) @ (1, 1j)
-        return replace(placement, raster=units.scale_by_reach(encoding, points))
-    first, step = (units.stretched(tracks[name], np.array([1, ratio])) for name in ("first", "step"))
+        return replace(positions, raster=units.scale_by_reach(encoding, points))
+    first, step = (units.stretched(paths[name], np.array([1, ratio])) for name in ("first", "step"))
     starts, spacing = along_and_across(first, step), float(np.median(abs(step)))
-    ends = np.stack([starts.real, starts.real + tracks["samples"] - 1])
+    ends = np.stack([starts.real, starts.real + paths["samples"] - 1])
     length = min(units.full_length(*np.sort(sign * ends[:, 0])) for sign in (1, -1))
     gap = line_gap(first, step)
-    if placement.angles != "trajectory" and gap:  # nothing has tied the unit of y to that of x
+    if positions.angles != "trajectory" and gap:  # nothing has tied the unit of y to that of x
         scales = units.axis_scales(encoding, units.scale_by_spacing(encoding, spacing, length, None), gap)
         if scales is not None:
-            return replace(placement, raster=scales)
+            return replace(positions, raster=scales)
     scale = units.scale_by_spacing(encoding, spacing, length, gap if blades else None)
-    return replace(placement, raster=np.array([scale, scale * ratio, scale]))
+    return replace(positions, raster=np.array([scale, scale * ratio, scale]))
 
 
 def line_gap(first: np.ndarray, step: np.ndarray) -> float | None:
@@ -148,9 +152,9 @@ def line_gap(first: np.ndarray, step: np.ndarray) -> float | None:
     return float(np.median(gaps[gaps < 1.3 * gaps.min()]) * np.median(abs(step))) if len(gaps) else None
 
 
-def _echo_centres(heads: np.ndarray, tracks: np.ndarray, forward: int) -> tuple[np.ndarray, np.ndarray]:
+def _echo_centres(heads: np.ndarray, paths: np.ndarray, forward: int) -> tuple[np.ndarray, np.ndarray]:
     """The index of k = 0 among the kept samples as stored, and 1 or -1 for the way that they run."""
-    stated, samples = heads["center_sample"].astype(int), tracks["samples"]
+    stated, samples = heads["center_sample"].astype(int), paths["samples"]
     centre, backward = stated - heads["discard_pre"], flagged(heads, Flag.REVERSE)
     unset = (centre <= 0) | (centre >= samples)
     centre = np.where(unset, samples // 2, centre)
@@ -158,16 +162,16 @@ def _echo_centres(heads: np.ndarray, tracks: np.ndarray, forward: int) -> tuple[
     return np.where(counted_after_flip, samples - 1 - centre, centre), np.where(backward, -1, 1)
 
 
-def _follows_counters(heads: np.ndarray, tracks: np.ndarray, encoding: Encoding) -> bool:
+def _follows_counters(heads: np.ndarray, paths: np.ndarray, encoding: HeaderEncoding) -> bool:
     """Whether the stored trajectory of a Cartesian scan only repeats what the counters say."""
-    lines, ky = counter(heads, LINE), tracks["first"].imag
-    along_x = abs(np.angle(tracks["step"] * np.where(flagged(heads, Flag.REVERSE), -1, 1))).max() < 1e-3
+    lines, ky = counter(heads, LINE), paths["first"].imag
+    along_x = abs(np.angle(paths["step"] * np.where(flagged(heads, Flag.REVERSE), -1, 1))).max() < 1e-3
     if not (along_x and encoding.trajectory == "cartesian" and np.ptp(lines) and np.ptp(ky)):
         return False
     return bool(np.corrcoef(lines, ky)[0, 1] > 0.9999 and encoding.limit(LINE).holds(lines))
 
 
-def _holds_kz(runs: list[Lines], heads: np.ndarray, encoding: Encoding) -> bool:
+def _holds_kz(runs: list[Lines], heads: np.ndarray, encoding: HeaderEncoding) -> bool:
     """Whether a third column is the only source of kz. Density weights are never negative."""
     if min(run.trajectory.shape[2] for run in runs) < 3:
         return False
@@ -183,18 +187,18 @@ def _holds_kz(runs: list[Lines], heads: np.ndarray, encoding: Encoding) -> bool:
     return False
 
 
-def _counted(heads: np.ndarray, tracks: np.ndarray, placement: Placement) -> Counted:
-    encoding, lines = placement.encoding, counter(heads, LINE)
+def _counted(heads: np.ndarray, paths: np.ndarray, positions: SamplePositions) -> CounterRaster:
+    encoding, lines = positions.encoding, counter(heads, LINE)
     forward = heads["center_sample"][~flagged(heads, Flag.REVERSE)]
     forward_centre = int(forward[0]) if len(forward) else -1
-    centre, sign = (value[0] for value in _echo_centres(heads[:1], tracks[:1], forward_centre))
-    length = units.full_length(*np.sort(sign * (np.array([0, tracks["samples"][0] - 1]) - centre)))
+    centre, sign = (value[0] for value in _echo_centres(heads[:1], paths[:1], forward_centre))
+    length = units.full_length(*np.sort(sign * (np.array([0, paths["samples"][0] - 1]) - centre)))
     sample_step = 1 / units.readout_fovs(encoding, length)[0]
-    raster = Counted(sample_step, 1 / encoding.encoded.fov[1], encoding.middle(LINE), forward_centre)
-    if placement.angles == "none":
+    raster = CounterRaster(sample_step, 1 / encoding.encoded.fov[1], encoding.middle(LINE), forward_centre)
+    if positions.angles == "none":
         return raster
 
-    labels = direction_labels(np.angle(replace(placement, raster=raster).segments(heads, tracks)[1]))
+    labels = direction_labels(np.angle(replace(positions, raster=raster).segments(heads, paths)[1]))
     groups = [lines[labels == label] for label in np.unique(labels)]
     width = max(int(np.ptp(group)) for group in groups) + 1
     if width == 1 or (len(groups) > 2 * width and encoding.trajectory in ("radial", "goldenangle")):
