@@ -1,7 +1,8 @@
 """`mocostream simulate`: write a scan of a moving object, and its truth."""
 
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -12,6 +13,7 @@ from mocostream.tools.console import ForceOption
 if TYPE_CHECKING:
     import numpy as np
 
+    from mocostream.core.simulation.protocol import Protocol
     from mocostream.core.simulation.scan import SimulatedScan
 
 LARGEST_SCAN_BYTES = 8 * 2**30
@@ -38,7 +40,9 @@ def command(
     line_step: Annotated[int, typer.Option(min=1, max=8, help="Acceleration within a blade.")] = 1,
     calibration_lines: Annotated[int, typer.Option(min=0, max=64, help="At each blade's centre.")] = 0,
     oversampling: Annotated[int, typer.Option(min=1, max=4, help="Of the readout.")] = 2,
-    motion: Literal["none", "arma", "jerky", "breathing", "heartbeat"] = "jerky",
+    motion: Literal[
+        "none", "arma", "jerky", "restless", "between_passes", "breathing", "heartbeat"
+    ] = "jerky",
     shift_px: Annotated[float, typer.Option(min=0, max=1000, help="Largest shift or displacement.")] = 6,
     rotation_deg: Annotated[float, typer.Option(min=0, max=180, help="Largest rotation.")] = 6,
     stray_shot: Annotated[
@@ -46,15 +50,24 @@ def command(
     ] = None,
     phase_errors: Annotated[bool, typer.Option(help="Random phase and k-space centre of each blade.")] = True,
     echo_decay: Annotated[float, typer.Option(min=0, max=10, help="Exponent across a blade.")] = 0.3,
+    contrast: Annotated[
+        Literal["t2", "flair", "t1", "pd"] | None,
+        typer.Option(help="Scan a 3D head of tissues at 3 T, with echo trains, fat and loop coils."),
+    ] = None,
+    nod_deg: Annotated[float, typer.Option(min=0, max=30, help="Largest nod of that head.")] = 0,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Another setting of `Protocol`; may be repeated."),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     force: ForceOption = False,
 ) -> None:
     """Simulate a scan of a moving object."""
-    from mocostream.core.simulation.protocol import Protocol
     from mocostream.core.simulation.scan import simulate
     from mocostream.gadgets.io.staging import staged
 
-    protocol = Protocol(
+    protocol = _protocol(
+        settings or [],
         matrix=matrix,
         fov_mm=fov_mm,
         slices=slices,
@@ -73,6 +86,8 @@ def command(
         stray_shots=tuple(stray_shot or ()),
         phase_errors=phase_errors,
         echo_decay=echo_decay,
+        contrast=contrast,
+        nod_deg=nod_deg,
         seed=seed,
     )
     if (
@@ -86,6 +101,27 @@ def command(
     typer.echo(f"wrote {raw} and {truth}")
 
 
+def _protocol(settings: list[str], **options: Any) -> "Protocol":
+    """Combine the options with the NAME=VALUE settings, which may not repeat an option."""
+    import yaml
+    from pydantic import TypeAdapter, ValidationError
+
+    from mocostream.core.simulation.protocol import Protocol
+
+    kinds: dict[str, Any] = {
+        field.name: field.type for field in fields(Protocol) if field.name not in options
+    }
+    for name, _, text in (setting.partition("=") for setting in settings):
+        if name not in kinds:
+            raise Refusal(f"--set {name}: the settings are {', '.join(kinds)}")
+        try:
+            options[name] = TypeAdapter(kinds[name]).validate_python(yaml.safe_load(text))
+        except (ValidationError, yaml.YAMLError) as error:
+            reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else "it cannot be read"
+            raise Refusal(f"--set {name}={text}: {reason}") from error
+    return Protocol.scanner(**options) if options["contrast"] else Protocol(**options)
+
+
 def save_scan(scan: "SimulatedScan", raw: Path, truth: Path) -> None:
     import numpy as np
 
@@ -97,6 +133,10 @@ def save_scan(scan: "SimulatedScan", raw: Path, truth: Path) -> None:
         "image": scan.truth,
         "shift_mm": scan.poses[:, :2],
         "rotation_deg": np.degrees(scan.poses[:, 2]),
+        "head_shift_mm": scan.head_poses[..., :3],
+        "head_rotation_deg": np.degrees(scan.head_poses[..., 3:]),
+        "time_s": scan.schedule.start_s,
+        "brain": scan.brain,
     }
     if scan.fields is not None:
         arrays["fields_mm"] = scan.fields

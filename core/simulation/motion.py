@@ -30,6 +30,20 @@ def jerky_curves(rng: np.random.Generator, shots: int) -> np.ndarray:
     return _peaking_at_one(moves.cumsum(0) + 0.15 * arma_curves(rng, shots))
 
 
+def restless_curves(rng: np.random.Generator, repetitions: np.ndarray) -> np.ndarray:
+    """Return (..., 6) curves that peak at 1, at (...) times counted in repetitions.
+
+    They are 0 in the first repetition. Then they drift, with a sudden move in every fifth repetition or so.
+    """
+    knots = int(repetitions.max()) + 1
+    drifts = np.concatenate([arma_curves(rng, knots), arma_curves(rng, knots)], 1)
+    curves = 0.25 * np.stack([np.interp(repetitions - 1, np.arange(knots), each) for each in drifts.T], -1)
+    later = repetitions[repetitions >= 1]
+    for moment in rng.permutation(later)[: knots // 5 + 1]:
+        curves[repetitions >= moment] += rng.uniform(0.3, 1, 6) * rng.choice([-1, 1], 6)
+    return ratio(curves, np.abs(curves).reshape(-1, 6).max(0))
+
+
 def _peaking_at(fields: np.ndarray, peak: float) -> np.ndarray:
     fields = fields - fields[0]
     return ratio(fields * peak, np.hypot(fields[:, 0], fields[:, 1]).max()).astype(np.float32)

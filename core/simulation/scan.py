@@ -1,45 +1,49 @@
-"""The signal that a moving object gives. It is made on a grid twice as fine as any reconstruction's."""
+"""The signal that a moving object gives. It is made on a finer grid than any reconstruction's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mocostream.core.arrays import phasor
+from mocostream.core.errors import Refusal
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
-from mocostream.core.operators.fields import invert, resize_fields, warp
-from mocostream.core.operators.sampling import OffGridSampling
-from mocostream.core.poses import turn
-from mocostream.core.simulation import motion, phantoms
+from mocostream.core.grid import Grid
+from mocostream.core.motion.head.geometry import placement
+from mocostream.core.simulation.patient import Pictures, TissueHead, movement
 from mocostream.core.simulation.protocol import Protocol
+from mocostream.core.simulation.receiver import Receiver
+from mocostream.core.simulation.schedule import Schedule, schedule_of
+from mocostream.core.simulation.signal import line_amplitudes, signatures
 
 NOISE_SAMPLES = 4096
+AIR_LEVEL = 0.5
+"""A scan of air alone has the noise of a scan of tissue that is this bright."""
 
 
 @dataclass(frozen=True)
 class SimulatedScan:
     protocol: Protocol
     data: np.ndarray
-    """(slice, shot, coil, line, sample) complex64"""
+    """The samples are (slice, shot, coil, line, sample) complex64, with the lines in their order in
+    k-space.
+    """
     k: np.ndarray
-    """(shot, line, sample, 2) in cycles/mm"""
+    """The nominal positions are (shot, line, sample, 2), in cycles/mm."""
     noise: np.ndarray | None
-    """(coil, sample) measured without excitation"""
+    """These (coil, sample) values were measured without excitation."""
     truth: np.ndarray
-    """(slice, y, x) magnitude of the still object, seen through the disc inscribed in k-space"""
+    """This is the (slice, y, x) magnitude of the still object, seen through the disc inscribed in k-space.
+
+    It has the contrast of the central line, no chemical shift, and the coils' root sum of squares as shading.
+    """
     poses: np.ndarray
-    """(shot, 3) shifts in mm and rotation in radians"""
+    """The middle slice moved in its plane by these (shot, 3) shifts in mm and rotations in radians."""
     fields: np.ndarray | None
-    """(shot, 2, y, x) in mm, for breathing and a heartbeat"""
-
-
-def coil_maps(places: np.ndarray, coils: int) -> np.ndarray:
-    """(coil, ...) gains of loops around the view at (..., 2) places, in fields of view; their norm is 1."""
-    facing = np.exp(2j * np.pi * (np.arange(coils) + 0.25) / coils).astype(np.complex64)
-    reach = 0.65 - (places[..., 0] + 1j * places[..., 1]) * facing.conj().reshape(
-        -1, *(1,) * (places.ndim - 1)
-    )
-    gains = phasor(-np.angle(reach + 0.2)) / (np.abs(reach) ** 2 + 0.08)
-    return gains / np.linalg.norm(gains, axis=0)
+    """Breathing and a heartbeat have these (shot, 2, y, x) displacements in mm."""
+    head_poses: np.ndarray
+    """These (slice, shot, 6) shifts in mm and rotation vectors count from the centre of the stack."""
+    brain: np.ndarray
+    """This (slice, y, x) mask holds the brain or, in the plain model, the whole object."""
+    schedule: Schedule
 
 
 def fitted(image: np.ndarray, matrix: int, fill: float = 0.75) -> np.ndarray:
@@ -50,51 +54,43 @@ def fitted(image: np.ndarray, matrix: int, fill: float = 0.75) -> np.ndarray:
 
 
 def simulate(protocol: Protocol, objects: np.ndarray | None = None) -> SimulatedScan:
-    """`objects` is (slice, 2 * matrix, 2 * matrix), real or complex; by default a generated head or torso."""
-    rng, fine = np.random.default_rng(protocol.seed), protocol.grid.resized(*(2 * protocol.matrix,) * 2)
+    """Scan `objects` (slice, 2 * matrix, 2 * matrix), real or complex, or else a generated head or torso."""
+    if objects is not None:
+        if protocol.contrast:
+            raise Refusal("a contrast belongs to the generated head: an image has no tissues")
+        protocol = replace(protocol, slices=len(objects))
+    rng, schedule = np.random.default_rng(protocol.seed), schedule_of(protocol)
     k = protocol.trajectory(rng)
-    poses, fields = _movement(protocol, rng)
-    generate = phantoms.head if fields is None else phantoms.torso
-    if objects is None:
-        objects = np.stack([generate(fine.shape[0], rng) for _ in range(protocol.slices)])
-    other_slice = generate(fine.shape[0], rng) if protocol.stray_shots else None
+    head_poses, fields = movement(protocol, schedule, rng)
+    body = TissueHead(protocol, schedule) if protocol.contrast else Pictures(protocol, objects, fields, rng)
+    receiver = Receiver(protocol, body.grid, k, rng)
+    weights = [signatures(protocol, schedule, is_first) for is_first in (False, True)]
 
-    pixels = np.moveaxis(fine.positions(), 0, -1) / protocol.fov_mm
-    tissue_phase = phasor(2.5 * pixels[..., 0] ** 2 - pixels[..., 1]) if protocol.coils > 1 else 1
-    data = np.empty((len(objects), protocol.shots, protocol.coils, *k.shape[1:3]), np.complex64)
-    for shot, (*shift, angle) in enumerate(poses.astype(np.float32)):
-        seen = objects * tissue_phase
-        if other_slice is not None and shot in protocol.stray_shots:
-            seen = np.broadcast_to(other_slice * tissue_phase, seen.shape)
-        if fields is not None:
-            seen = warp(seen.astype(np.complex64), resize_fields(invert(fields[shot], 20), fine.shape), True)
-        places = turn(pixels, angle) + np.array(shift) / protocol.fov_mm
-        gains = coil_maps(places, protocol.coils) if protocol.coils > 1 else np.ones((1, 1, 1), np.float32)
-        weighting = phasor(-2 * np.pi * k[shot] @ np.array(shift)) / 4
-        if protocol.sampling == "blades":
-            weighting *= np.exp(-protocol.echo_decay * np.linspace(-0.5, 0.5, k.shape[1]))[:, None]
-            if protocol.phase_errors:
-                gains = gains * phasor(2 * np.pi * (rng.uniform() + places @ rng.uniform(-0.5, 0.5, 2)))
-        sampling = OffGridSampling(fine, turn(k[shot], -angle))
-        for index, body in enumerate(seen):
-            data[index, shot] = sampling.forward(gains * body) * weighting
+    data = np.empty((protocol.slices, protocol.shots, protocol.coils, *k.shape[1:3]), np.complex64)
+    # A head is cheapest slice by slice, and pictures shot by shot; only spin history needs the order of time.
+    order = schedule.order
+    for index, shot in sorted(order) if protocol.contrast and not protocol.spin_history else order:
+        place = placement(head_poses[index, shot], schedule.heights_mm[index])
+        mixtures, patterns = weights[shot == 0]
+        components = np.tensordot(mixtures, body.seen(index, shot, place), 1)
+        data[index, shot] = (receiver.samples(components, index, shot, place) * patterns[:, None]).sum(0)
 
-    disc = np.hypot(*protocol.grid.frequencies()) <= protocol.matrix / protocol.fov_mm / 2
-    truth = np.abs(to_image(centred(to_kspace(objects), protocol.grid.shape) * disc)).astype(np.float32) / 4
+    brightness = line_amplitudes(replace(protocol, echo_decay=0), schedule)[:, schedule.echoes.argsort()]
+    truth, brain = np.empty((2, protocol.slices, *protocol.grid.shape), np.float32)
+    for index, height_mm in enumerate(schedule.heights_mm):
+        shares, inside = body.at_rest(index)
+        image = np.tensordot(brightness[:, schedule.centre_echo].astype(np.float32), shares, 1)
+        truth[index] = _through_disc(image * receiver.shading(float(height_mm)), protocol.grid)
+        brain[index] = _through_disc(inside, protocol.grid)
     noise = _add_noise(data, truth, protocol, rng) if protocol.snr else None
-    spacing = protocol.grid.spacing_mm[0]
-    return SimulatedScan(protocol, data, k, noise, truth, poses, None if fields is None else fields * spacing)
+    poses = head_poses[protocol.slices // 2][:, [0, 1, 5]]
+    fields_mm = None if fields is None else fields * protocol.grid.spacing_mm[0]
+    return SimulatedScan(protocol, data, k, noise, truth, poses, fields_mm, head_poses, brain > 0.5, schedule)
 
 
-def _movement(protocol: Protocol, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
-    """Poses, and fields in pixels."""
-    if protocol.motion in ("arma", "jerky"):
-        curves = motion.arma_curves if protocol.motion == "arma" else motion.jerky_curves
-        shift_mm = protocol.shift_px * protocol.grid.spacing_mm[0]
-        return curves(rng, protocol.shots) * (shift_mm, shift_mm, np.radians(protocol.rotation_deg)), None
-    deform = {"breathing": motion.breathing_fields, "heartbeat": motion.heartbeat_fields}.get(protocol.motion)
-    fields = deform(rng, protocol.shots, protocol.matrix, protocol.shift_px) if deform else None
-    return np.zeros((protocol.shots, 3)), fields
+def _through_disc(fine: np.ndarray, grid: Grid) -> np.ndarray:
+    disc = np.hypot(*grid.frequencies()) <= grid.shape[0] / grid.fov_mm[0] / 2
+    return np.abs(to_image(centred(to_kspace(fine), grid.shape) * disc)) * (disc.size / fine.size)
 
 
 def _add_noise(
@@ -105,7 +101,8 @@ def _add_noise(
     def white(*shape: int) -> np.ndarray:
         return rng.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0] * 0.5**0.5
 
-    level = truth[truth > 0.1 * truth.max()].mean() * protocol.matrix * protocol.oversampling**0.5
+    level = truth[truth > 0.1 * truth.max()].mean() if truth.any() else AIR_LEVEL
+    level = level * protocol.matrix * protocol.oversampling**0.5
     mixing = (
         np.eye(protocol.coils, dtype=np.float32)
         + 0.25 * white(protocol.coils, protocol.coils) / protocol.coils**0.5

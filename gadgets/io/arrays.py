@@ -1,6 +1,7 @@
 """Arrays in memory as the start of a stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -9,13 +10,29 @@ from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
-
-SLICE_MM = 5.0
-DWELL_US = 5.0
-TICKS_PER_SHOT = 120
-"""Time stamps count 2.5 ms."""
+from mocostream.gadgets.sorting.clock import TICK_S
 
 Sampling = Literal["blades", "radial", "cartesian"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Circumstances:
+    """This is what a scanner records about a scan beyond its samples. The defaults stand in for bare
+    arrays.
+    """
+
+    seconds: np.ndarray | None = None
+    """Each (slice, shot, line) was taken at this time. Without it they go shot by shot, and have no
+    stamps.
+    """
+    thickness_mm: float = 5.0
+    spacing_mm: float = 5.0
+    axes: np.ndarray = field(default_factory=lambda: np.eye(3))
+    """The rows are the read, phase and slice directions."""
+    dwell_us: float = 5.0
+    larmor_hz: int = 63_870_000
+    sequence_ms: Mapping[str, float] = field(default_factory=dict)
+    """These are the header's `sequenceParameters`, in the order of its schema."""
 
 
 def scan_from_arrays(
@@ -24,8 +41,9 @@ def scan_from_arrays(
     grid: Grid,
     noise: np.ndarray | None = None,
     sampling: Sampling = "blades",
+    circumstances: Circumstances | None = None,
 ) -> Iterator[Message]:
-    """A header and readouts as a scanner would send them: shot by shot, the slices interleaved.
+    """Yield a header and readouts as a scanner would send them, in the order of time.
 
     `data` is (slice, shot, coil, line, sample), `k` (shot, line, sample, 2) in cycles/mm, and `noise`
     (coil, sample). Blades are counted by `segment`; other shots are motion states, counted by `phase`.
@@ -43,42 +61,49 @@ def scan_from_arrays(
     slices, shots, coils, lines, samples = data.shape
     if noise is not None and (noise.ndim != 2 or len(noise) != coils):
         raise Refusal(f"noise is (coil, sample) with {coils} coils, not {noise.shape}")
+    known = circumstances or Circumstances()
     counter = "segment" if sampling == "blades" else "phase"
     steps = grid.shape[0] if sampling == "cartesian" else lines
     counts = {"kspace_encoding_step_1": steps, "slice": slices, counter: shots}
-    yield _header(grid, k, coils, counts, "other" if sampling == "blades" else sampling)
+    yield _header(grid, k, coils, counts, "other" if sampling == "blades" else sampling, known)
 
     for piece in [] if noise is None else np.array_split(noise[None], noise.shape[1] // samples or 1, -1):
         piece = piece.astype(np.complex64)
-        heads = _heads(piece, 0)
+        heads = _heads(piece, 0, known)
         heads["flags"] = Flag.NOISE
         yield Readouts(heads, piece, np.zeros((1, piece.shape[-1], 0), np.float32))
 
-    for shot in range(shots):
-        trajectory = (k[shot] * grid.spacing_mm[::-1]).astype(np.float32)
-        step = np.arange(lines)
+    seconds = np.zeros((slices, shots, lines)) if known.seconds is None else known.seconds
+    for turn in seconds.min(-1).T.argsort(None, kind="stable"):
+        shot, z = divmod(turn, slices)
+        order = seconds[z, shot].argsort(kind="stable")
+        trajectory, step = (k[shot, order] * grid.spacing_mm[::-1]).astype(np.float32), order
         if sampling == "cartesian":
-            trajectory, step = trajectory[..., :0], np.rint(k[shot, :, 0, 1] * grid.fov_mm[0]) + steps // 2
-        for z in range(slices):
-            samples_of = np.ascontiguousarray(data[z, shot].swapaxes(0, 1), np.complex64)
-            heads = _heads(samples_of, trajectory.shape[-1])
-            heads["center_sample"] = np.linalg.norm(k[shot], axis=-1).argmin(1)
-            heads["position"][:, 2] = (z - (slices - 1) / 2) * SLICE_MM
-            heads["acquisition_time_stamp"] = (shot + z / slices) * TICKS_PER_SHOT
-            heads["idx"]["kspace_encode_step_1"], heads["idx"]["slice"], heads["idx"][counter] = step, z, shot
-            yield Readouts(heads, samples_of, trajectory)
+            trajectory, step = (
+                trajectory[..., :0],
+                np.rint(k[shot, order, 0, 1] * grid.fov_mm[0]) + steps // 2,
+            )
+        samples_of = np.ascontiguousarray(data[z, shot].swapaxes(0, 1)[order], np.complex64)
+        heads = _heads(samples_of, trajectory.shape[-1], known)
+        heads["center_sample"] = np.linalg.norm(k[shot, order], axis=-1).argmin(1)
+        heads["position"] = (z - (slices - 1) / 2) * known.spacing_mm * known.axes[2]
+        heads["acquisition_time_stamp"] = np.rint(seconds[z, shot, order] / TICK_S)
+        heads["idx"]["kspace_encode_step_1"], heads["idx"]["slice"], heads["idx"][counter] = step, z, shot
+        yield Readouts(heads, samples_of, trajectory)
 
 
-def _heads(data: np.ndarray, trajectory_columns: int) -> np.ndarray:
+def _heads(data: np.ndarray, trajectory_columns: int, known: Circumstances) -> np.ndarray:
     heads = np.zeros(len(data), READOUT_HEAD)
-    heads["version"], heads["sample_time_us"] = 1, DWELL_US
+    heads["version"], heads["sample_time_us"] = 1, known.dwell_us
     heads["available_channels"] = heads["active_channels"] = data.shape[1]
     heads["number_of_samples"], heads["trajectory_dimensions"] = data.shape[2], trajectory_columns
-    heads["read_dir"], heads["phase_dir"], heads["slice_dir"] = np.eye(3)
+    heads["read_dir"], heads["phase_dir"], heads["slice_dir"] = known.axes
     return heads
 
 
-def _header(grid: Grid, k: np.ndarray, coils: int, counts: dict[str, int], trajectory: str) -> Header:
+def _header(
+    grid: Grid, k: np.ndarray, coils: int, counts: dict[str, int], trajectory: str, known: Circumstances
+) -> Header:
     (rows, columns), (height, width) = grid.shape, grid.fov_mm
     sample_step = float(np.linalg.norm(k[0, 0, -1] - k[0, 0, 0])) / (k.shape[2] - 1)
     if not 0 < sample_step < np.inf:
@@ -88,8 +113,8 @@ def _header(grid: Grid, k: np.ndarray, coils: int, counts: dict[str, int], traje
     def space(name: str, factor: float) -> str:
         return (
             f"<{name}><matrixSize><x>{round(columns * factor)}</x><y>{rows}</y><z>1</z></matrixSize>"
-            f"<fieldOfView_mm><x>{width * factor}</x><y>{height}</y><z>{SLICE_MM}</z></fieldOfView_mm>"
-            f"</{name}>"
+            f"<fieldOfView_mm><x>{width * factor}</x><y>{height}</y><z>{known.thickness_mm}</z>"
+            f"</fieldOfView_mm></{name}>"
         )
 
     limits = "".join(
@@ -97,12 +122,13 @@ def _header(grid: Grid, k: np.ndarray, coils: int, counts: dict[str, int], traje
         f"<center>{count // 2 if name.startswith('kspace') else 0}</center></{name}>"
         for name, count in counts.items()
     )
+    sequence = "".join(f"<{name}>{value:g}</{name}>" for name, value in known.sequence_ms.items())
     return Header(
         '<?xml version="1.0"?><ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">'
         "<acquisitionSystemInformation><relativeReceiverNoiseBandwidth>1</relativeReceiverNoiseBandwidth>"
         f"<receiverChannels>{coils}</receiverChannels></acquisitionSystemInformation>"
-        "<experimentalConditions><H1resonanceFrequency_Hz>63870000</H1resonanceFrequency_Hz>"
+        f"<experimentalConditions><H1resonanceFrequency_Hz>{known.larmor_hz}</H1resonanceFrequency_Hz>"
         f"</experimentalConditions><encoding>{space('encodedSpace', oversampling)}{space('reconSpace', 1)}"
         f"<encodingLimits>{limits}</encodingLimits><trajectory>{trajectory}</trajectory></encoding>"
-        "</ismrmrdHeader>".encode()
+        f"{sequence and f'<sequenceParameters>{sequence}</sequenceParameters>'}</ismrmrdHeader>".encode()
     )

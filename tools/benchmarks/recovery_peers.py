@@ -13,7 +13,8 @@ from mocostream.core.arrays import to_host
 from mocostream.core.fourier import centred, to_image, to_kspace
 from mocostream.core.operators.density import density_weights
 from mocostream.core.poses import undo_poses
-from mocostream.core.simulation.scan import SimulatedScan, coil_maps
+from mocostream.core.simulation.coils import coil_maps
+from mocostream.core.simulation.scan import SimulatedScan
 
 ITERATIONS = 30
 
