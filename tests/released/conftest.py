@@ -1,0 +1,13 @@
+import tarfile
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def samples(tmp_path, monkeypatch):
+    """The working folder holds what `make_samples.py` stored."""
+    with tarfile.open(Path(__file__).with_name("samples.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
