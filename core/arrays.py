@@ -16,12 +16,16 @@ def on_host(array: Array) -> bool:
 
 
 def namespace(array: Array) -> Any:
-    """`numpy` or `cupy`, whichever `array` belongs to."""
-    return np if on_host(array) else import_module("cupy")
+    """Give `numpy` or `cupy`, whichever `array` belongs to."""
+    if on_host(array):
+        return np
+    if not hasattr(array, "ndim"):
+        raise TypeError(f"expected an array, not {type(array).__name__}")
+    return import_module("cupy")
 
 
 def scipy_module(name: str, array: Array) -> Any:
-    """A SciPy subpackage such as "fft" or "ndimage", or its CuPy twin."""
+    """Give a SciPy subpackage such as "fft" or "ndimage", or its CuPy twin."""
     return import_module(f"scipy.{name}" if on_host(array) else f"cupyx.scipy.{name}")
 
 
@@ -30,13 +34,30 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def energy(array: Array, axis: int | tuple[int, ...] | None = None) -> Array:
-    """The sum of squared magnitudes."""
-    return (array.real**2 + array.imag**2).sum(axis)
+    """Give the sum of squared magnitudes."""
+    return (array.real**2 + array.imag**2 if array.dtype.kind == "c" else array**2).sum(axis)
 
 
-def root_sum_of_squares(images: Array) -> Array:
-    """Over the first axis."""
-    return namespace(images).sqrt(energy(images, 0))
+def root_sum_of_squares(images: Array, axis: int = 0) -> Array:
+    return namespace(images).sqrt(energy(images, axis))
+
+
+def inner(a: Array, b: Array, batch: int = 0) -> Array:
+    """Give Re <a, b> for each item of the first `batch` axes, shaped to broadcast against `a`."""
+    xp = namespace(a)
+    if not batch:
+        return xp.vdot(a, b).real
+    left, right = (
+        xp.ascontiguousarray(x).reshape(*a.shape[:batch], 1, -1).view(x.real.dtype) for x in (a, b)
+    )
+    return (left @ right.swapaxes(-1, -2)).reshape(a.shape[:batch] + (1,) * (a.ndim - batch))
+
+
+def scatter(cells: Array, values: Array, size: int) -> Array:
+    """Give the (size,) sums of real `values` by their `cells`. On a GPU, `bincount` would synchronise."""
+    sums = namespace(values).zeros(size, values.dtype)
+    np.add.at(sums, cells.ravel(), values.ravel())
+    return sums
 
 
 def along_axes(matrices: Sequence[Array], array: Array) -> Array:
@@ -48,7 +69,7 @@ def along_axes(matrices: Sequence[Array], array: Array) -> Array:
 
 
 def phasor(angle: Array) -> Array:
-    """exp(i angle) as complex64. Real sines and cosines are several times faster than `exp`."""
+    """Give exp(i angle) as complex64. Real sines and cosines are several times faster than `exp`."""
     xp = namespace(angle)
     angle = angle.astype(xp.float32, copy=False)
     result = xp.empty(angle.shape, xp.complex64)
@@ -57,6 +78,6 @@ def phasor(angle: Array) -> Array:
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
-    """`numerator` over a non-negative `denominator`, and 0 where that is 0."""
+    """Give `numerator` over a non-negative `denominator`, and 0 where that is 0."""
     xp = namespace(denominator)
     return numerator * (1 / xp.where(denominator > 1e-30, denominator, xp.inf))

@@ -1,17 +1,23 @@
 """What travels down a chain. Lengths are in mm, k in cycles/mm and angles in radians."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import Literal, NamedTuple
+from enum import Enum, IntEnum, auto
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from mocostream.core.arrays import Array
 from mocostream.core.blades.geometry import BladeGeometry
+from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
+from mocostream.core.motion.verdict import Verdict
+from mocostream.core.samples import Samples
 from mocostream.core.shots import ShotKind, Timing
 from mocostream.gadgets.mrd.header import Header
+
+if TYPE_CHECKING:
+    from mocostream.core.motion.models import MotionModel
 
 __all__ = [
     "EndOfImage",
@@ -26,6 +32,7 @@ __all__ = [
     "Readouts",
     "Series",
     "Shot",
+    "Status",
     "Verdict",
     "View",
 ]
@@ -114,6 +121,25 @@ class Shot:
     maps: Array | None = None
     """(channel, *view.grid.shape) sensitivities, for shots whose channels are not combined."""
 
+    def geometry(self, gadget: str) -> BladeGeometry:
+        """Give the blade's geometry, or refuse the scan in the name of a gadget that needs blades."""
+        if self.blade is None:
+            raise Refusal(
+                f"{gadget} needs PROPELLER blades, which this scan does not have; try the sense chain"
+            )
+        return self.blade
+
+
+class Status(Enum):
+    """This says how far an estimate of motion has come."""
+
+    PROVISIONAL = auto()
+    SETTLED = auto()
+    """Only the last shot is missing, and the others are nearly final, so recovery can start ahead."""
+    FINAL = auto()
+    FAILED = auto()
+    """A gadget has failed. The estimate holds no shots, no other follows, and the image stays uncorrected."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Motion:
@@ -132,8 +158,22 @@ class Motion:
 
     Between gadgets they may lie on a coarser grid over `view.grid`'s field of view.
     """
-    settled: bool = False
-    """Whether these shots' estimates are nearly final, so that recovery can start ahead of the last shot."""
+    model: "MotionModel | None" = None
+    """Recovery goes through this model. By default it goes through `poses`."""
+    head_poses: np.ndarray | None = None
+    """In a stack of slices, these (n, 6) poses hold the head's shift and its rotation vector."""
+    times_s: np.ndarray | None = None
+    """On an image, these (n,) times say when each shot began, from the scan's first imaging readout."""
+    status: Status = Status.PROVISIONAL
+
+    @staticmethod
+    def none(key: Key, shots: int, status: Status = Status.PROVISIONAL) -> "Motion":
+        """Give the estimate that nothing has moved."""
+        return Motion(key=key, poses=np.zeros((shots, 3)), weights=np.ones(shots), status=status)
+
+    def covers(self, shots: Sequence[Shot]) -> bool:
+        """Tell whether this estimate is up to date with `shots`."""
+        return len(self.poses) == len(shots) > 0
 
 
 @dataclass(frozen=True)
@@ -150,26 +190,15 @@ class Series(IntEnum):
     STATES = 3
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """How much motion there was and how much remains, for whoever decides on a rescan."""
-
-    level: Literal["still", "corrected", "doubtful", "uncorrected"]
-    text: str
-    motion_mm: float
-    """The largest displacement of tissue, averaged over a shot."""
-    misfit_before: float
-    """Disagreement between shots beyond their noise, relative to the signal, without correction."""
-    misfit_after: float
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Image:
     key: Key
     view: View
     series: Series
     pixels: np.ndarray
-    """(*view.output.shape) float32 magnitude."""
+    """They are (*view.output.shape): float32 magnitudes, or complex64 with `recover.complex`."""
+    kspace: Samples | None = None
+    """With `recover.kspace`, these are the image's samples with their motion undone, on the host."""
     motion: Motion | None = None
     """On the corrected series: the motion that it was recovered with, fields on `view.output`."""
     verdict: Verdict | None = None

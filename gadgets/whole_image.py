@@ -1,24 +1,21 @@
-"""The frame of gadgets that estimate motion once all of an image's shots are there."""
+"""The base of gadgets that estimate poses once all of an image's shots are there."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
+from mocostream.gadgets.base import Estimator, Moment
+from mocostream.gadgets.messages import Motion, Shot
 
 
-class WholeImageMotion(Gadget):
+class WholeImageMotion(Estimator[None]):
     gives = ("poses",)
-    estimates_motion = True
+    precedes = ("fields", "images")
 
     @abstractmethod
     def estimate(self, shots: Sequence[Shot]) -> Motion: ...
 
-    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
-        shots = []
-        for message in stream:
-            if isinstance(message, Shot):
-                shots.append(message)
-            elif isinstance(message, EndOfImage) and shots:
-                yield self.estimate(shots)
-            yield message
+    def begin(self, first: Shot) -> None:
+        return None
+
+    def update(self, state: None, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion | None:
+        return self.estimate(shots) if moment is Moment.END else None

@@ -12,9 +12,10 @@ import numpy as np
 from mocostream.core.arrays import Array, along_axes, energy, namespace, ratio, root_sum_of_squares
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
-from mocostream.core.operators.density import density_weights
-from mocostream.core.operators.sampling import Operator, sampling
-from mocostream.core.solvers.admm import conjugate_gradients
+from mocostream.core.operators.base import LinearMap
+from mocostream.core.operators.density import density_compensation
+from mocostream.core.operators.sampling import sampling
+from mocostream.core.solvers.cg import conjugate_gradients
 
 WAVES = 20
 """Cosines along each axis of a map."""
@@ -59,7 +60,7 @@ def sensitivities(grid: Grid, k: Array, data: Array, size: int) -> Array:
         raise Refusal("no sample lies near the centre of k-space, so there is nothing to find coil maps from")
     k, data = k[central], data[:, central]
     operator = sampling(coarse, k)
-    weights = density_weights(coarse, k, xp.ones(len(k), xp.float32)) / prod(coarse.shape)
+    weights = density_compensation(coarse, k, xp.ones(len(k), xp.float32)) / prod(coarse.shape)
     if len(k) > 0.05 * prod(coarse.shape) and _folds(operator.adjoint(weights.astype(xp.complex64)), coarse):
         raise Refusal(
             "lines are skipped evenly and there are no calibration lines, so the image would fold over"
@@ -69,7 +70,7 @@ def sensitivities(grid: Grid, k: Array, data: Array, size: int) -> Array:
     aliased = operator.adjoint(weights * data)
     aliased *= ratio(1, xp.sqrt(energy(aliased, 0).mean()))
     waves = tuple(min(WAVES, length) for length in coarse.shape)
-    coefficients = _invert(operator.gram(weights), aliased, SmoothMaps(coarse.shape, waves, data))
+    coefficients = _invert(operator.normal(weights), aliased, SmoothMaps(coarse.shape, waves, data))
     maps = SmoothMaps(grid.shape, waves, data).forward(coefficients)
     return ratio(maps, root_sum_of_squares(maps))
 
@@ -81,7 +82,7 @@ def _folds(spread: Array, grid: Grid) -> bool:
     return bool((abs(spread) * far).max() > 0.97 * abs(spread).max())
 
 
-def _invert(gram: Operator, aliased: Array, smooth: SmoothMaps) -> Array:
+def _invert(gram: LinearMap, aliased: Array, smooth: SmoothMaps) -> Array:
     """The coefficients of maps for which gram(maps * image) comes nearest to `aliased`."""
     xp, shape = namespace(aliased), aliased.shape[1:]
     pixels, blank = prod(shape), xp.zeros_like(smooth.adjoint(aliased))

@@ -1,6 +1,8 @@
 """A NUFFT made of array operations and one sparse matrix, for arrays that FINUFFT cannot reach."""
 
+from functools import lru_cache, reduce
 from math import ceil, log10, prod
+from typing import Any
 
 import numpy as np
 
@@ -9,46 +11,61 @@ from mocostream.core.fourier import centred, to_image, to_kspace
 
 
 def _kernel(distance: Array, width: int) -> Array:
-    """The exponential of a semicircle, for twofold oversampling; `distance` is in fine grid steps."""
+    """Give the exponential of a semicircle (Barnett et al. 2019) at a distance in steps of the fine grid."""
     xp = namespace(distance)
     return xp.exp(2.3 * width * (xp.sqrt(xp.maximum(1 - (2 * distance / width) ** 2, 0)) - 1))
 
 
-def _apodisation(size: int, width: int) -> np.ndarray:
-    """(size,) Fourier transform of the kernel at each pixel."""
+@lru_cache(64)
+def _deapodisation(shape: tuple[int, ...], width: int, xp: Any) -> Array:
+    """Give one over the kernel's Fourier transform, at each pixel."""
     nodes, weights = np.polynomial.legendre.leggauss(4 * width)
-    distance, pixels = nodes * width / 2, np.arange(size) - size // 2
-    return (
-        np.cos(np.pi / size * np.outer(pixels, distance)) @ (weights * _kernel(distance, width)) * width / 2
-    )
+    distance = nodes * width / 2
+    kernel = weights * _kernel(distance, width) * width / 2
+    tapers = [
+        np.cos(np.pi / size * np.outer(np.arange(size) - size // 2, distance)) @ kernel for size in shape
+    ]
+    return xp.asarray(1 / reduce(np.multiply.outer, tapers), np.float32)
 
 
 class Gridding:
-    """The part of FINUFFT's plan that `Nufft` uses. `radians` is (axis, point), axes in array order."""
+    """This takes images (trajectory, channel, *shape) to samples (trajectory, channel, point), and back.
+
+    `radians` is (trajectory, axis, point), with axes in array order. One block-diagonal matrix serves all
+    the trajectories, so the number of array operations does not grow with a batch.
+    """
 
     def __init__(self, shape: tuple[int, ...], radians: Array, tolerance: float) -> None:
-        xp = namespace(radians)
-        width, count = ceil(1 - log10(tolerance)), radians.shape[1]
+        xp, width, (trajectories, _, points) = namespace(radians), ceil(1 - log10(tolerance)), radians.shape
         self._shape, self._fine = shape, tuple(2 * size for size in shape)
-        self._axes = tuple(range(len(shape)))
-        columns, values = xp.zeros((count, 1), xp.int32), xp.ones((count, 1), xp.float32)
-        taper = np.ones(())
-        for size, angle in zip(shape, radians, strict=True):
-            position = angle[:, None] * (size / np.pi)
+        self._axes, count = tuple(range(-len(shape), 0)), trajectories * points
+        if max(count * width ** len(shape), trajectories * prod(self._fine)) >= 2**31:
+            raise MemoryError("the gridding matrix is too large for its 32-bit indices")
+        columns, values = xp.arange(count, dtype=xp.int32)[:, None] // points, xp.ones((count, 1), xp.float32)
+        for axis, size in enumerate(shape):
+            position = radians[:, axis].reshape(-1, 1) * (size / np.pi)
             nodes = xp.ceil(position - width / 2) + xp.arange(width, dtype=xp.float32)
             wrapped = (nodes.astype(xp.int32) + size) % (2 * size)
             columns = (columns[:, :, None] * (2 * size) + wrapped[:, None]).reshape(count, -1)
             values = (values[:, :, None] * _kernel(nodes - position, width)[:, None]).reshape(count, -1)
-            taper = np.multiply.outer(taper, _apodisation(size, width))
         starts = xp.arange(count + 1, dtype=xp.int32) * values.shape[1]
         self._matrix = scipy_module("sparse", radians).csr_matrix(
-            (values.ravel().astype(xp.complex64), columns.ravel(), starts), shape=(count, prod(self._fine))
+            (values.ravel().astype(xp.complex64), columns.ravel(), starts),
+            shape=(count, trajectories * prod(self._fine)),
         )
-        self._correction = xp.asarray(1 / taper, xp.float32)
+        self._transposed = self._matrix.T  # kept, because CuPy sorts each new matrix at its first product
+        self._correction = _deapodisation(shape, width, xp)
 
-    def execute(self, image: Array) -> Array:
-        return self._matrix @ to_kspace(centred(image * self._correction, self._fine), self._axes).ravel()
+    def forward(self, images: Array) -> Array:
+        return _product(self._matrix, to_kspace(centred(images * self._correction, self._fine), self._axes))
 
-    def execute_adjoint(self, samples: Array) -> Array:
-        spread = (self._matrix.T @ samples).reshape(self._fine)
+    def adjoint(self, samples: Array) -> Array:
+        spread = _product(self._transposed, samples).reshape(*samples.shape[:2], *self._fine)
         return centred(to_image(spread, self._axes), self._shape) * (self._correction * prod(self._fine))
+
+
+def _product(matrix: Array, values: Array) -> Array:
+    """Multiply each channel of `values` (trajectory, channel, ...) by the block-diagonal matrix."""
+    trajectories, channels = values.shape[:2]
+    columns = values.swapaxes(0, 1).reshape(channels, -1).T
+    return (matrix @ columns).T.reshape(channels, trajectories, -1).swapaxes(0, 1)

@@ -1,80 +1,95 @@
-"""Taking k-space samples of an image, on or off its grid."""
+"""The Fourier sampling F of an image, on or off its own k-space raster."""
 
-from collections.abc import Callable
 from math import prod
 
-from mocostream.core.arrays import Array, namespace, scipy_module
+from mocostream.core.arrays import Array, namespace, scatter, scipy_module
 from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.grid import Grid
+from mocostream.core.operators.base import LinearMap, LinearOperator
 from mocostream.core.operators.nufft import TOLERANCE, Nufft
 
-Operator = Callable[[Array], Array]
+
+def _spanning(spectrum: Array, batch: int, images: Array) -> Array:
+    """Let a (*batch, *shape) spectrum broadcast against (*batch, ..., *shape) images."""
+    return spectrum.reshape(
+        spectrum.shape[:batch] + (1,) * (images.ndim - spectrum.ndim) + spectrum.shape[batch:]
+    )
 
 
 class OffGridSampling(Nufft):
-    """Samples at any `k` (*points, axis), in cycles/mm."""
+    """This samples at any `k` (*batch, *points, axis), in cycles/mm."""
 
-    def __init__(self, grid: Grid, k: Array, tolerance: float = TOLERANCE) -> None:
-        xp = namespace(k)
-        self._cycles_per_pixel = k * xp.asarray(grid.spacing_mm[::-1], xp.float32)
-        super().__init__(grid.shape, self._cycles_per_pixel, tolerance)
+    def __init__(self, grid: Grid, k: Array, tolerance: float = TOLERANCE, batch: int = 0) -> None:
+        self._cycles_per_pixel = k * namespace(k).asarray(grid.spacing_mm[::-1], "float32")
+        super().__init__(grid.shape, self._cycles_per_pixel, tolerance, batch)
 
-    def gram(self, weights: Array) -> Operator:
-        """image -> adjoint(weights * forward(image)), as one convolution on a grid of twice the size."""
-        fft, shape = scipy_module("fft", weights), self.shape
-        axes = range(-len(shape), 0)
-        spread = Nufft(tuple(2 * size for size in shape), self._cycles_per_pixel).adjoint(weights)
-        spectrum = fft.fftn(fft.ifftshift(spread)).real.astype("complex64")
+    def normal(self, weights: Array) -> LinearMap:
+        """F^H diag(weights) F is Toeplitz: a convolution with the PSF on a grid of twice the size."""
+        fft, shape, batch = scipy_module("fft", weights), self.shape, len(self.batch)
+        axes = tuple(range(-len(shape), 0))
+        doubled = Nufft(tuple(2 * size for size in shape), self._cycles_per_pixel, batch=batch)
+        psf = doubled.adjoint(weights.reshape(self.batch + self.points))
+        spectrum = fft.fftn(fft.ifftshift(psf, axes), axes=axes).real.astype("complex64")
 
-        def convolve(image: Array) -> Array:
+        def convolve(images: Array) -> Array:
             # One axis at a time, so that no transform runs over padding alone.
             for axis in axes:
-                image = fft.fft(image, 2 * shape[axis], axis)
-            image *= spectrum
+                images = fft.fft(images, 2 * shape[axis], axis)
+            images *= _spanning(spectrum, batch, images)
             for axis in reversed(axes):
                 kept = (..., slice(shape[axis])) + (slice(None),) * (-1 - axis)
-                image = fft.ifft(image, axis=axis, overwrite_x=True)[kept]
-            return image
+                images = fft.ifft(images, axis=axis, overwrite_x=True)[kept]
+            return images
 
         return convolve
 
 
-class OnGridSampling:
-    """The same for samples that lie on the grid's own k-space raster: FFTs alone."""
+class OnGridSampling(LinearOperator):
+    """This is the same for samples that lie on the grid's own k-space raster, and needs FFTs alone."""
 
-    def __init__(self, grid: Grid, k: Array) -> None:
+    def __init__(self, grid: Grid, k: Array, batch: int = 0) -> None:
         xp = namespace(k)
-        self.shape, self.points = grid.shape, k.shape[:-1]
+        self.shape, self.batch, self.points = grid.shape, k.shape[:batch], k.shape[batch:-1]
         self._axes = tuple(range(-len(grid.shape), 0))
-        self._cells = xp.zeros(prod(self.points), xp.int64)
+        self._cells = xp.arange(prod(self.batch))[:, None]
         for axis, (size, fov) in enumerate(zip(grid.shape, grid.fov_mm, strict=True)):
-            step = xp.rint(k[..., -1 - axis].ravel() * fov).astype(xp.int64)
+            step = xp.rint(k[..., -1 - axis].reshape(len(self._cells), -1) * fov).astype(xp.int64)
             self._cells = self._cells * size + (step + size // 2) % size
 
-    def forward(self, images: Array) -> Array:
-        leading = images.shape[: -len(self.shape)]
-        spectra = to_kspace(images, self._axes).reshape(*leading, -1)
-        return spectra[..., self._cells].reshape(leading + self.points)
+    def forward(self, images: Array, /) -> Array:
+        spectra = self._by_channel(to_kspace(images, self._axes), self.shape)
+        samples = spectra.reshape(len(spectra), -1)[:, self._cells].swapaxes(0, 1)
+        return samples.reshape(images.shape[: -len(self.shape)] + self.points)
 
-    def adjoint(self, samples: Array) -> Array:
-        xp, leading = namespace(samples), samples.shape[: -len(self.points)]
-        rows = samples.reshape(-1, len(self._cells))
-        spectra = xp.stack([self._scatter(row.real) + 1j * self._scatter(row.imag) for row in rows])
-        return to_image(spectra.reshape(leading + self.shape), self._axes) * prod(self.shape)
+    def adjoint(self, samples: Array, /) -> Array:
+        rows = self._by_channel(samples, self.points)
+        spectra = namespace(samples).stack(
+            [self._spread(row.real) + 1j * self._spread(row.imag) for row in rows], 1
+        )
+        return to_image(spectra.reshape(samples.shape[: -len(self.points)] + self.shape), self._axes) * prod(
+            self.shape
+        )
 
-    def gram(self, weights: Array) -> Operator:
-        fft = scipy_module("fft", weights)
-        spectrum = fft.ifftshift(self._scatter(weights.ravel()).reshape(self.shape)) * prod(self.shape)
-        return lambda image: fft.ifftn(fft.fftn(image, axes=self._axes) * spectrum, axes=self._axes)
+    def normal(self, weights: Array) -> LinearMap:
+        fft, axes, batch = scipy_module("fft", weights), self._axes, len(self.batch)
+        spectrum = fft.ifftshift(self._spread(weights).reshape(self.batch + self.shape), axes) * prod(
+            self.shape
+        )
+        return lambda images: fft.ifftn(
+            fft.fftn(images, axes=axes) * _spanning(spectrum, batch, images), axes=axes
+        )
 
-    def _scatter(self, values: Array) -> Array:
-        xp = namespace(values)
-        return xp.bincount(self._cells, values, prod(self.shape)).astype(xp.float32)
+    def _by_channel(self, values: Array, last: tuple[int, ...]) -> Array:
+        return values.reshape(len(self._cells), -1, prod(last)).swapaxes(0, 1)
+
+    def _spread(self, values: Array) -> Array:
+        images = len(self._cells)
+        return scatter(self._cells, values.astype("float32"), images * prod(self.shape)).reshape(images, -1)
 
 
-def sampling(grid: Grid, k: Array) -> OnGridSampling | OffGridSampling:
-    """The fastest operator for these positions."""
+def sampling(grid: Grid, k: Array, batch: int = 0) -> OnGridSampling | OffGridSampling:
+    """Give the fastest operator for these positions."""
     xp = namespace(k)
     steps = k * xp.asarray(grid.fov_mm[::-1], xp.float32)
     on_grid = float(xp.abs(steps - xp.rint(steps)).max()) < 1e-3
-    return OnGridSampling(grid, k) if on_grid else OffGridSampling(grid, k)
+    return OnGridSampling(grid, k, batch) if on_grid else OffGridSampling(grid, k, batch=batch)

@@ -1,75 +1,60 @@
-"""The one solver: ADMM, with conjugate gradients for the data term."""
+"""The alternating direction method of multipliers (Boyd et al. 2011), with CG for the data term."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mocostream.core.arrays import Array, namespace, ratio
-from mocostream.core.operators.sampling import Operator
+from mocostream.core.arrays import Array, namespace
+from mocostream.core.batching import Batchable
+from mocostream.core.operators.base import LinearMap
+from mocostream.core.solvers.cg import conjugate_gradients
 
-Shrinkage = Callable[[Array, float, int], Array]
-"""(image, threshold, iteration) -> the nearby image that a prior prefers."""
-
-
-def conjugate_gradients(
-    normal: Operator, estimate: Array, residual: Array, steps: int
-) -> tuple[Array, Array]:
-    """Improve an estimate of x in normal(x) = b, given residual = b - normal(estimate). Returns both."""
-    xp = namespace(residual)
-    direction, size = residual, xp.vdot(residual, residual).real
-    for step in range(steps):
-        product = normal(direction)
-        length = ratio(size, xp.vdot(direction, product).real)
-        estimate, residual = estimate + length * direction, residual - length * product
-        if step + 1 < steps:
-            previous, size = size, xp.vdot(residual, residual).real
-            direction = residual + ratio(size, previous) * direction
-    return estimate, residual
+Prox = Callable[[Array, Array, int], Array]
+"""A proximal map takes an image, a threshold and the iteration to the nearby image that a prior prefers."""
 
 
 @dataclass(frozen=True)
-class AdmmState:
-    """All that a later call needs to go on, also with changed data."""
+class AdmmState(Batchable):
+    """A later call can go on from here, also with changed data."""
 
     image: Array
-    pull: Array
-    """The prior's multiplier, in the units of the right-hand side."""
+    multiplier: Array
+    """This is the dual variable, in the units of the right-hand side."""
     iterations: int = 0
 
 
 def admm(
-    normal: Operator,
+    normal: LinearMap,
     rhs: Array,
-    shrink: Shrinkage,
-    strength: float,
+    prox: Prox,
+    regularisation: Array,
     penalty: float,
     iterations: int,
     cg_steps: int = 1,
     start: AdmmState | None = None,
+    batch: int = 0,
 ) -> AdmmState:
-    """Minimise <x, normal(x)> / 2 - Re <x, rhs> + strength * prior(x).
+    """Minimise <x, normal(x)> / 2 - Re <x, rhs> + regularisation * prior(x).
 
-    `normal` should be near 1 where k-space is covered. `strength` is then a threshold in the image's
-    units, and a smaller `penalty` fills gaps faster.
+    `normal` should be near 1 where k-space is covered. `regularisation` (lambda) is then a threshold in the
+    image's units, and a smaller `penalty` (rho) fills gaps faster. The first `batch` axes count images.
     """
-    if start is None:
-        image, residual = conjugate_gradients(normal, namespace(rhs).zeros_like(rhs), rhs, cg_steps + 1)
-        dual, done = namespace(rhs).zeros_like(rhs), 0
-    else:
-        image, residual = conjugate_gradients(
-            normal, start.image, rhs - normal(start.image) - start.pull, cg_steps
+
+    def update(image: Array, residual: Array, attraction: Array) -> tuple[Array, Array]:
+        """Take the data step, and keep residual = rhs - normal(image)."""
+        moved, residual = conjugate_gradients(
+            lambda x: normal(x) + penalty * x, image, residual + penalty * attraction, cg_steps, batch
         )
-        residual, dual, done = residual + start.pull, start.pull / penalty, start.iterations
+        return moved, residual - penalty * (attraction + image - moved)
 
-    def penalised(direction: Array) -> Array:
-        return normal(direction) + penalty * direction
-
+    if start is None:
+        dual, done = namespace(rhs).zeros_like(rhs), 0
+        image, residual = conjugate_gradients(normal, dual, rhs, cg_steps + 1, batch)
+    else:
+        dual, done = start.multiplier / penalty, start.iterations
+        image, residual = update(start.image, rhs - normal(start.image), -dual)
     for iteration in range(done, done + iterations):
         shifted = image + dual
-        preferred = shrink(shifted, strength / penalty, iteration)
+        preferred = prox(shifted, regularisation / penalty, iteration)
         dual = shifted - preferred
-        target = preferred - dual
-        image, residual = conjugate_gradients(
-            penalised, image, residual + penalty * (target - image), cg_steps
-        )
-        residual -= penalty * (target - image)
+        image, residual = update(image, residual, preferred - dual - image)
     return AdmmState(image, penalty * dual, done + iterations)

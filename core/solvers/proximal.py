@@ -1,4 +1,8 @@
-"""What images are expected to look like, each as a shrinkage for the solver."""
+"""The proximal maps of the priors.
+
+Each takes an image and a threshold. With `batch` leading axes, the threshold is an array that broadcasts
+against the images.
+"""
 
 from functools import lru_cache
 from typing import Any
@@ -6,16 +10,22 @@ from typing import Any
 import numpy as np
 import pywt
 
-from mocostream.core.arrays import Array, along_axes, namespace
+from mocostream.core.arrays import Array, along_axes, energy, namespace
 
 WAVELET = "bior4.4"
+"""The thesis uses this wavelet. It is not orthogonal, so the way back is its inverse, not its adjoint."""
 COARSER_LEVEL_SHARE = 0.5
 """Each coarser level is shrunk by this share of the one before: it holds more signal and less noise."""
 
 
+def _within(size: Array, threshold: Array) -> Array:
+    """Give the factor that projects a vector of length `size` onto the ball of radius `threshold`."""
+    return threshold / namespace(size).maximum(size, threshold + 1e-30)
+
+
 @lru_cache(64)
 def _filter_bank(size: int, xp: Any) -> tuple[Array, Array]:
-    """One periodic level along one axis as matrices: analysis, and the synthesis that inverts it."""
+    """Give one periodic level along one axis as matrices: analysis, and the synthesis that inverts it."""
     identity, zeros = np.eye(size), np.zeros((size // 2, size // 2))
     analysis = np.vstack(pywt.dwt(identity, WAVELET, "periodization", axis=0))
     half = np.eye(size // 2)
@@ -25,29 +35,30 @@ def _filter_bank(size: int, xp: Any) -> tuple[Array, Array]:
     return tuple(xp.asarray(matrix, np.float32) for matrix in (analysis, synthesis))
 
 
-def _shrink_levels(parts: Array, threshold: float, levels: int) -> Array:
-    """`parts` is real (part, *shape): the real part, and the imaginary one if there is any."""
-    xp = namespace(parts)
-    analysis, synthesis = zip(*(_filter_bank(size, xp) for size in parts.shape[1:]), strict=True)
+def _shrink_levels(parts: Array, shape: tuple[int, ...], threshold: Array, levels: int) -> Array:
+    """`parts` is real (part, ..., *shape): the real part, and the imaginary one if there is any."""
+    xp, halved = namespace(parts), tuple(size // 2 for size in shape)
+    analysis, synthesis = zip(*(_filter_bank(size, xp) for size in shape), strict=True)
     bands = along_axes(analysis, parts)
-    coarse = (slice(None), *(slice(size // 2) for size in parts.shape[1:]))
+    coarse = (..., *map(slice, halved))
     approximation = bands[coarse].copy()
-    bands *= 1 - threshold / xp.maximum(xp.sqrt((bands * bands).sum(0)), threshold)
+    bands *= 1 - _within(xp.sqrt(energy(bands, 0)), threshold)
     if levels > 1:
-        approximation = _shrink_levels(approximation, threshold * COARSER_LEVEL_SHARE, levels - 1)
+        approximation = _shrink_levels(approximation, halved, threshold * COARSER_LEVEL_SHARE, levels - 1)
     bands[coarse] = approximation
     return along_axes(synthesis, bands)
 
 
-def shrink_wavelets(image: Array, threshold: float, iteration: int, levels: int = 3) -> Array:
-    """Soft-threshold the bior4.4 details of a real or complex image, on a grid that shifts each iteration."""
-    xp, axes = namespace(image), tuple(range(1, image.ndim + 1))
+def shrink_wavelets(image: Array, threshold: Array, iteration: int, levels: int = 3, batch: int = 0) -> Array:
+    """Soft-threshold the wavelet details of a real or complex image, with cycle spinning by iteration."""
+    xp, shape = namespace(image), image.shape[batch:]
+    axes = tuple(range(-len(shape), 0))
     parts = xp.stack([image.real, image.imag]) if image.dtype.kind == "c" else image[None]
-    if any(margins := [-size % 2**levels for size in image.shape]):
-        parts = xp.pad(parts, [(0, 0), *((0, margin) for margin in margins)], "reflect")
-    shift = tuple((iteration >> (axis - 1)) + (iteration >> image.ndim) * (2 * axis + 1) * 2 for axis in axes)
-    parts = _shrink_levels(xp.roll(parts, shift, axes), max(threshold, 1e-30), levels)
-    parts = xp.roll(parts, tuple(-step for step in shift), axes)[(slice(None), *map(slice, image.shape))]
+    if any(margins := [-size % 2**levels for size in shape]):
+        parts = xp.pad(parts, [(0, 0)] * (1 + batch) + [(0, margin) for margin in margins], "reflect")
+    shift = [(iteration >> axis) + (iteration >> len(shape)) * (4 * axis + 6) for axis in range(len(shape))]
+    parts = _shrink_levels(xp.roll(parts, tuple(shift), axes), parts.shape[1 + batch :], threshold, levels)
+    parts = xp.roll(parts, tuple(-step for step in shift), axes)[(..., *map(slice, shape))]
     if len(parts) == 1:
         return parts[0]
     result = xp.empty_like(image)
@@ -55,29 +66,29 @@ def shrink_wavelets(image: Array, threshold: float, iteration: int, levels: int 
     return result
 
 
-def shrink_total_variation(image: Array, threshold: float, iteration: int, steps: int = 8) -> Array:
-    """The proximal map of isotropic total variation, by accelerated projection of its dual."""
-    xp, axes = namespace(image), range(image.ndim)
-    threshold = max(threshold, 1e-30)
+def shrink_total_variation(
+    image: Array, threshold: Array, iteration: int, steps: int = 8, batch: int = 0
+) -> Array:
+    """Shrink the isotropic total variation, by fast dual projection (Beck and Teboulle 2009)."""
+    xp, axes = namespace(image), range(batch, image.ndim)
 
     def denoised(flux: Array) -> Array:
-        return image + sum(flux[axis] - xp.roll(flux[axis], 1, axis) for axis in axes)
+        return image + sum(part - xp.roll(part, 1, axis) for part, axis in zip(flux, axes, strict=True))
 
-    flux = ahead = xp.zeros((image.ndim, *image.shape), image.dtype)
+    flux = ahead = xp.zeros((len(axes), *image.shape), image.dtype)
     for step in range(steps):
-        estimate = denoised(ahead) * (1 / (4 * image.ndim))
+        estimate = denoised(ahead) * (1 / (4 * len(axes)))
         previous, flux = flux, ahead + xp.stack([xp.roll(estimate, -1, axis) - estimate for axis in axes])
-        flux *= threshold / xp.maximum(xp.sqrt((xp.abs(flux) ** 2).sum(0)), threshold)
+        flux *= _within(xp.sqrt(energy(flux, 0)), threshold)
         ahead = flux + step / (step + 3) * (flux - previous)
     return denoised(flux)
 
 
-def shrink_toward_positive(image: Array, threshold: float) -> Array:
+def shrink_toward_positive(image: Array, threshold: Array) -> Array:
     """Soft-threshold whatever is not real and positive.
 
     That removes noise and streaks from an image whose phase was taken out, and leaves tissue of
     inverted sign or other phase, which the data insist on.
     """
-    xp = namespace(image)
-    excess = image - xp.maximum(image.real, 0)
-    return image - excess * (threshold / xp.maximum(xp.abs(excess), max(threshold, 1e-30)))
+    excess = image - namespace(image).maximum(image.real, 0)
+    return image - excess * _within(abs(excess), threshold)

@@ -16,8 +16,9 @@ from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.encodings import coarser, maps_on
 from mocostream.core.motion.dense.problem import MovingProblem, inverted_mm
 from mocostream.core.operators.fields import compose, in_mm, in_pixels, invert, remove_folds
-from mocostream.core.operators.problem import Problem
+from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.operators.sampling import sampling
+from mocostream.core.operators.sense import Sense
 from mocostream.core.poses import relative_to, undo_poses
 from mocostream.core.solvers.admm import admm
 from mocostream.core.solvers.proximal import shrink_total_variation
@@ -41,8 +42,9 @@ def zero_filled(shot: Shot, pose: np.ndarray, level: Grid) -> tuple[Array, Array
     if pose.any():
         k, data = undo_poses(k[None], data[:, None], pose[None])
         k, data = k[0], data[:, 0]
-    problem = Problem(level, k, data, mask[within], None if shot.maps is None else maps_on(level, shot.maps))
-    spread = sampling(level, k).adjoint(problem.weights)
+    coils = Sense(None if shot.maps is None else maps_on(level, shot.maps), len(level.shape))
+    problem = LeastSquares(level, sampling(level, k) @ coils, data, k, mask[within])
+    spread = sampling(level, k).adjoint(problem.density_compensation)
     return problem.rhs, to_kspace(spread, tuple(range(spread.ndim))).real / prod(level.shape)
 
 
@@ -111,7 +113,7 @@ class _Found:
         if len(shots) > (first := max(known, 1)):
             fields = self._registered(self._images[0], self._transfers[0], first, level)
             self._fields[first : len(shots)] = fields
-        return replace(motion, poses=poses, reference=0, fields=self._fields[: len(shots)], settled=False)
+        return replace(motion, poses=poses, reference=0, fields=self._fields[: len(shots)])
 
     def repeated(self, shots: Sequence[Shot], motion: Motion) -> Motion:
         """After registering every shot to the image that the fields so far give."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mocostream.core.motion.rigid.correlation import correlate_discs
+from mocostream.core.samples import Samples
 from mocostream.gadgets.messages import Motion, Shot
-from mocostream.gadgets.stack import Stack, blade_of
 from mocostream.gadgets.whole_image import WholeImageMotion
 
 
@@ -20,7 +20,9 @@ class CorrelateDiscs(WholeImageMotion):
     needs = ("combined blades",)
 
     def estimate(self, shots: Sequence[Shot]) -> Motion:
-        blades = [blade_of(shot, "correlate_discs") for shot in shots]
+        blades = [shot.geometry("correlate_discs") for shot in shots]
         angles = np.array([blade.angle for blade in blades])
-        poses = correlate_discs(Stack.of(shots).data[0], angles, blades[0].grid.fov_mm[0])
+        poses = correlate_discs(
+            Samples.of(shots, shots[0].view.grid).data[0], angles, blades[0].grid.fov_mm[0]
+        )
         return Motion(key=shots[0].key, poses=poses, weights=np.ones(len(shots)))

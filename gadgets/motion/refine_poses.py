@@ -12,8 +12,8 @@ from mocostream.core.errors import Refusal
 from mocostream.core.motion.rigid.refinement import Blades, Estimate, refine
 from mocostream.core.poses import relative_to
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
-from mocostream.gadgets.stack import Stack, blade_of, reference_shot
+from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot, Status
+from mocostream.gadgets.stack import Stack, reference_shot
 
 STRAY_WEIGHT = 0.5
 
@@ -26,6 +26,7 @@ class RefinePoses(Gadget):
     """
 
     needs = ("poses", "combined blades")
+    precedes = ("fields", "images")
     estimates_motion = True
 
     radius: Annotated[int, Field(ge=8, le=256)] = 44
@@ -47,7 +48,7 @@ class RefinePoses(Gadget):
                 count = len(tracked)
                 if count == len(shots) > 2 and count + 1 == shots[-1].expected:
                     estimate, settled = self._refine(shots, estimate, slice(None), 1), True
-                    yield replace(self._motion(shots, estimate), settled=True)
+                    yield replace(self._motion(shots, estimate), status=Status.SETTLED)
                 elif count == len(shots) >= 4 and count.bit_count() == 1 and count != shots[-1].expected:
                     estimate = self._refine(shots, estimate, slice(1), 1)
                     yield self._motion(shots, estimate)
@@ -64,7 +65,7 @@ class RefinePoses(Gadget):
             yield message
 
     def _refine(self, shots: Sequence[Shot], estimate: Estimate, scales: slice, rounds: int) -> Estimate:
-        stack, fov_mm = Stack.of(shots), blade_of(shots[0], "refine_poses").grid.fov_mm[0]
+        stack, fov_mm = Stack.of(shots), shots[0].geometry("refine_poses").grid.fov_mm[0]
         lines = stack.trust.shape[1]
         widest = min(max(self.radius, lines / 2 + 12), min(shots[0].view.grid.shape) / 2)
         radii = [0.36 * widest, 0.64 * widest, widest][scales]

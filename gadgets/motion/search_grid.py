@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from math import radians
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
+from mocostream.core.motion.rigid.autofocus import search_grid
 from mocostream.core.motion.rigid.lattice import Lattice
-from mocostream.core.motion.rigid.viterbi import Viterbi
-from mocostream.core.operators.density import density_weights
-from mocostream.core.poses import relative_to
+from mocostream.core.samples import Samples
+from mocostream.core.solvers.recovery import Solver
 from mocostream.gadgets.messages import Motion, Shot
-from mocostream.gadgets.recon.recover import Recover
-from mocostream.gadgets.stack import Stack, blade_of, no_motion
 from mocostream.gadgets.whole_image import WholeImageMotion
 
 
@@ -27,38 +26,25 @@ class SearchGrid(WholeImageMotion):
     needs = ("combined blades",)
 
     stages: Annotated[int, Field(ge=1, le=12)] = 7
-    """Each halves the lattice's range and step."""
+    """Each stage halves the range and the step of the lattice."""
     shift_step_px: Annotated[float, Field(gt=0, le=20)] = 2.0
-    """Of the first stage."""
+    """The first stage tries shifts this far apart."""
     rotation_step_deg: Annotated[float, Field(gt=0, le=10)] = 2.0
-    """Of the first stage."""
+    """The first stage tries rotations this far apart."""
     steps: Annotated[int, Field(ge=1, le=20)] = 10
-    """To each side of the centre, for both shifts and the rotation."""
+    """The lattice has this many steps to each side of its centre, for both shifts and the rotation."""
     reach: Annotated[int, Field(ge=0, le=40)] = 2
-    """Steps by which a stage's correction may differ from one blade to the next."""
+    """A stage's correction may differ by this many steps from one blade to the next."""
     iterations: Annotated[int, Field(ge=1, le=30)] = 5
-    """Of ADMM, in each stage."""
+    """Each stage recovers its image with this many iterations of ADMM."""
     strength: Annotated[float, Field(ge=0, le=100)] = 30.0
-    """Of the wavelet prior in the first stage, as for `recover`."""
+    """The first stage has this wavelet regularisation, in the unit of `recover.strength`."""
 
     def estimate(self, shots: Sequence[Shot]) -> Motion:
-        blade_of(shots[0], "search_grid")
-        stack, grid = Stack.of(shots), shots[0].view.grid
-        motion = no_motion(shots)
-        for stage in range(self.stages):
-            scale = 0.5**stage
-            recovery = Recover(iterations=self.iterations, strength=self.strength * scale)
-            still = stack.at_rest(motion)
-            image = recovery.solve(shots[0], still, self.iterations).image
-            shared = stack.trust * (1 - density_weights(grid, still.k, still.trust)).clip(0, 1)
-            shift_step, rotation_step = (
-                self.shift_step_px * grid.spacing_mm[0],
-                radians(self.rotation_step_deg),
-            )
-            lattice = Lattice(scale * shift_step, self.steps, scale * rotation_step, self.steps)
-            search = Viterbi(self.reach)
-            for k, data, trust, pose in zip(stack.k, stack.data[0], shared, motion.poses, strict=True):
-                search.step(lattice.errors(image, grid, k.reshape(-1, 2), data.ravel(), trust.ravel(), pose))
-            poses = motion.poses + [lattice.offset(state) for state in search.path]
-            motion = Motion(key=motion.key, poses=relative_to(poses, 0), weights=motion.weights)
-        return motion
+        shots[0].geometry("search_grid")
+        samples = Samples.of(shots, shots[0].view.grid)
+        shift_step_mm = self.shift_step_px * samples.grid.spacing_mm[0]
+        lattice = Lattice(shift_step_mm, self.steps, radians(self.rotation_step_deg), self.steps)
+        solver = Solver(strength=self.strength, iterations=self.iterations)
+        poses = search_grid(samples, lattice, self.stages, self.reach, solver)
+        return Motion(key=shots[0].key, poses=poses, weights=np.ones(len(shots)))

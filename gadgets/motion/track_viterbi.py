@@ -1,20 +1,19 @@
 """The streaming Viterbi tracker."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from math import radians
 from typing import Annotated
 
-import numpy as np
 from pydantic import Field
 
 from mocostream.core.motion.rigid.lattice import Lattice
 from mocostream.core.motion.rigid.tracking import Tracker
-from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import Message, Motion, Shot
-from mocostream.gadgets.stack import blade_of
+from mocostream.gadgets.base import Estimator, Moment
+from mocostream.gadgets.messages import Motion, Shot
 
 
-class TrackViterbi(Gadget):
+class TrackViterbi(Estimator[Tracker]):
     """Give each blade a pose as it arrives, and revise earlier poses by back-trace.
 
     Each blade is scored at every pose of a lattice, on the magnitude of the central disc of k-space,
@@ -23,7 +22,8 @@ class TrackViterbi(Gadget):
     """
 
     gives = ("poses",)
-    estimates_motion = True
+    precedes = ("fields", "images")
+    leads = True
 
     shift_step: Annotated[float, Field(ge=1e-4, le=0.05)] = 0.01
     """Between shifts of the lattice, as a share of the field of view."""
@@ -40,17 +40,12 @@ class TrackViterbi(Gadget):
     depth: Annotated[int, Field(ge=1, le=64)] = 8
     """How many earlier blades stay open to revision."""
 
-    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
-        tracker = None
-        for message in stream:
-            yield message
-            if isinstance(message, Shot):
-                blade = blade_of(message, "track_viterbi")
-                tracker = tracker or self._tracker(min(blade.grid.fov_mm))
-                poses = tracker.add(message.data, blade)
-                yield Motion(key=message.key, poses=poses, weights=np.ones(len(poses)))
-
-    def _tracker(self, fov_mm: float) -> Tracker:
-        rotation_step = radians(self.rotation_step_deg)
-        lattice = Lattice(self.shift_step * fov_mm, self.shift_steps, rotation_step, self.rotation_steps)
+    def begin(self, first: Shot) -> Tracker:
+        shift_step = self.shift_step * min(first.geometry("track_viterbi").grid.fov_mm)
+        lattice = Lattice(shift_step, self.shift_steps, radians(self.rotation_step_deg), self.rotation_steps)
         return Tracker(lattice, self.reach, self.jump_cost, self.depth)
+
+    def update(self, state: Tracker, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion | None:
+        if moment is not Moment.ARRIVAL:
+            return None
+        return replace(guess, poses=state.add(shots[-1].data, shots[-1].geometry("track_viterbi")))

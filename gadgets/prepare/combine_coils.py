@@ -10,7 +10,6 @@ from mocostream.core.coils.combination import Carrier, combine, find_carrier
 from mocostream.core.shots import ShotKind
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Message, Motion, Shot
-from mocostream.gadgets.stack import blade_of
 
 
 class CombineCoils(Gadget):
@@ -45,7 +44,7 @@ class CombineCoils(Gadget):
 def _combined(shot: Shot, carrier: Carrier | None, pose: np.ndarray) -> Shot:
     xp = namespace(shot.data)
     data, noise_gain, edge_trust = combine(
-        shot.data, shot.colouring, blade_of(shot, "combine_coils"), carrier, pose
+        shot.data, shot.colouring, shot.geometry("combine_coils"), carrier, pose
     )
     measured = shot.measured.copy()
     measured[:: max(len(measured) - 1, 1)] *= edge_trust

@@ -11,7 +11,6 @@ from mocostream.core.coils.unfolding import FoldedBlade, fit_maps, unfold
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import EndOfImage, Message, Shot
-from mocostream.gadgets.stack import blade_of
 
 FILLED_TRUST = 0.5
 FEWEST_BLADES = 3
@@ -86,7 +85,7 @@ def _unfolded(shots: list[Shot]) -> Iterator[Shot]:
         first_line = int(np.bincount(lines[_taken(shot)] % step).argmax())
         rasters.append(lines % step == first_line)
         regular = shot.data * xp.asarray(rasters[-1][:, None])
-        blades.append(FoldedBlade(regular, blade_of(shot, "unfold_blades"), first_line, step))
+        blades.append(FoldedBlade(regular, shot.geometry("unfold_blades"), first_line, step))
     coefficients = fit_maps(blades)
     for shot, blade, raster in zip(shots, blades, rasters, strict=True):
         taken = _taken(shot)

@@ -6,11 +6,11 @@ from typing import Annotated
 from pydantic import Field
 
 from mocostream.core import limits
-from mocostream.core.operators.problem import Problem
+from mocostream.core.motion.models import RigidMotion
+from mocostream.core.samples import Samples
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Image, Message, Motion, Series, Shot
 from mocostream.gadgets.recon._delivery import output_pixels
-from mocostream.gadgets.stack import Stack
 
 
 class Preview(Gadget):
@@ -19,7 +19,7 @@ class Preview(Gadget):
     needs = ("poses", "combined blades")
 
     every: Annotated[int, Field(ge=0, le=limits.SHOTS)] = 0
-    """Blades between two previews; 0 sends none."""
+    """This many blades lie between two previews; 0 sends none."""
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
         shots: list[Shot] = []
@@ -28,8 +28,8 @@ class Preview(Gadget):
             yield message
             if isinstance(message, Shot) and self.every:
                 shots.append(message)
-            elif isinstance(message, Motion) and len(message.poses) == len(shots) >= shown + self.every > 0:
+            elif isinstance(message, Motion) and message.covers(shots) and len(shots) >= shown + self.every:
                 shown, view = len(shots), shots[0].view
-                stack = Stack.of(shots).levelled(message).at_rest(message)
-                pixels = output_pixels(Problem(view.grid, stack.k, stack.data, stack.trust).rhs, view)
+                samples = Samples.of(shots, view.grid).weighted(message.weights, message.gains)
+                pixels = output_pixels(RigidMotion(message.poses).problem(samples, view.grid).rhs, view)
                 yield Image(key=message.key, view=view, series=Series.PREVIEW, pixels=pixels)

@@ -1,31 +1,26 @@
-"""Recovery of an image from shots and their rigid motion."""
+"""Recovery of an image from shots and their motion."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
-from mocostream.core.arrays import Array, energy, namespace, ratio, root_sum_of_squares
+from mocostream.core.arrays import Array
 from mocostream.core.errors import Refusal
-from mocostream.core.fourier import to_image, to_kspace
-from mocostream.core.motion.misfit import least_misfit
-from mocostream.core.operators.problem import Problem
-from mocostream.core.operators.sampling import Operator
-from mocostream.core.solvers.admm import AdmmState, admm
-from mocostream.core.solvers.proximal import shrink_total_variation, shrink_toward_positive, shrink_wavelets
+from mocostream.core.motion.models import MotionModel, RigidMotion
+from mocostream.core.motion.verdict import FAILED, is_supported, judge
+from mocostream.core.samples import Samples
+from mocostream.core.solvers.admm import AdmmState
+from mocostream.core.solvers.recovery import Solver
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
-from mocostream.gadgets.recon._delivery import deliver
-from mocostream.gadgets.stack import Stack
-
-NOISE_FLOOR = 0.004
-"""Of the image's peak. However clean the data, the prior stays strong enough to fill gaps in k-space."""
-THRESHOLD_PER_NOISE = {"wavelet": 0.4, "total_variation": 0.15}
+from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Notice, Series, Shot, Status
+from mocostream.gadgets.recon._delivery import output_fields, output_pixels, output_samples
 
 
 class Recover(Gadget):
-    """Recover the image by ADMM with conjugate gradients, undoing the rigid motion found before.
+    """Recover the image by ADMM with conjugate gradients, through the motion found before.
 
     The uncorrected image always goes out as a second series. It also takes the place of the corrected
     one if correction does not explain the data better.
@@ -35,93 +30,107 @@ class Recover(Gadget):
     precedes: ClassVar[tuple[str, ...]] = ("fields", "images")
 
     prior: Literal["wavelet", "total_variation"] = "wavelet"
-    """Sparse bior4.4 wavelets, or sparse gradients."""
+    """The image is expected to have sparse bior4.4 wavelets, or sparse gradients."""
     strength: Annotated[float, Field(ge=0, le=100)] = 1.0
-    """Of the prior, as a multiple of what suits the scan's noise."""
+    """The regularisation is this multiple of what suits the scan's noise."""
     iterations: Annotated[int, Field(ge=0, le=200)] = 8
-    """ADMM iterations; 0 gives plain density-weighted gridding."""
+    """ADMM takes this many iterations; 0 gives plain density-weighted gridding."""
     cg_steps: Annotated[int, Field(ge=1, le=30)] = 2
-    """Conjugate-gradient steps in each iteration."""
+    """Each iteration takes this many conjugate-gradient steps."""
     penalty: Annotated[float, Field(ge=1e-3, le=10)] = 0.1
-    """ADMM's penalty, relative to fully sampled data. A smaller one fills gaps faster but less steadily."""
+    """ADMM's rho is relative to fully sampled data. A smaller one fills gaps faster but less steadily."""
+    complex: bool = False
+    """Keep the image's phase. Combined blades lack its smooth part, but keep signs and abrupt changes."""
+    kspace: bool = False
+    """Let the image carry its samples with their rigid motion undone, as `--kspace` needs."""
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
         shots: list[Shot] = []
-        motion, head_start = None, None
+        motion: Motion | None = None
+        ahead: tuple[int, AdmmState] | None = None
         for message in stream:
             if isinstance(message, EndOfImage) and shots:
-                corrected = partial(self.corrected, shots, head_start=head_start)
-                yield from deliver(shots, motion, corrected, partial(self.uncorrected, shots, motion))
+                start = ahead[1] if ahead and motion and ahead[0] == motion.reference else None
+                yield from self._images(shots, motion, start)
             yield message
             if isinstance(message, Shot):
                 shots.append(message)
             elif isinstance(message, Motion):
                 motion = message
-                if motion.settled and len(motion.poses) == len(shots) != shots[-1].expected:
-                    head_start = self.head_start(shots, motion)
+                if motion.status is Status.SETTLED and motion.covers(shots) and self.iterations > 1:
+                    model, samples = self.model(motion, shots), self._samples(shots, motion)
+                    ahead = motion.reference, model.solve(samples, self.solver(self.iterations // 2))
 
-    def head_start(self, shots: Sequence[Shot], motion: Motion) -> tuple[int, AdmmState] | None:
-        """Half of the iterations, ahead of the last shot, and the reference that they hold for."""
-        stack = Stack.of(shots).levelled(motion).at_rest(motion)
-        return motion.reference, self.solve(shots[0], stack, self.iterations // 2)
+    def solver(self, iterations: int) -> Solver:
+        return Solver(self.prior, self.strength, iterations, self.cg_steps, self.penalty)
+
+    def model(self, motion: Motion, shots: Sequence[Shot]) -> MotionModel:
+        return motion.model or RigidMotion(motion.poses)
 
     def corrected(
-        self, shots: Sequence[Shot], motion: Motion, head_start: tuple[int, AdmmState] | None = None
-    ) -> tuple[Array, float, float]:
-        """The image, and the misfits without and with correction."""
-        first, moved = shots[0], Stack.of(shots).levelled(motion)
-        still = moved.at_rest(motion)
-        start = (
-            head_start[1] if head_start and head_start[0] == motion.reference and self.iterations else None
-        )
-        state = self.solve(first, still, self.iterations - (start.iterations if start else 0), start)
-        before, after = (
-            least_misfit(first.view.grid, each.k, each.data, each.trust, each.noise, first.maps)
-            for each in (moved, still)
-        )
-        return self.finish(first, moved, state.image), before, after
+        self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
+    ) -> tuple[Array, Sequence[Array]]:
+        """Give the finished image, and either no further images or one for each shot."""
+        return model.finish(samples, model.solve(samples, self.solver(self.iterations), start).image), ()
 
-    def uncorrected(self, shots: Sequence[Shot], motion: Motion | None, final: bool) -> Array:
-        stack = Stack.of(shots).levelled(motion)
-        iterations = self.iterations if final else (self.iterations + 3) // 4
-        return self.finish(shots[0], stack, self.solve(shots[0], stack, iterations).image)
-
-    def run_admm(
-        self,
-        normal: Operator,
-        rhs: Array,
-        noise: float,
-        phase_removed: bool,
-        iterations: int,
-        start: AdmmState | None = None,
-    ) -> AdmmState:
-        """Solve with this gadget's settings; `noise` is that of a pixel of `rhs`."""
-        if not iterations:
-            return AdmmState(rhs, 0 * rhs)
-        prior = shrink_wavelets if self.prior == "wavelet" else shrink_total_variation
-
-        def shrink(image: Array, threshold: float, iteration: int) -> Array:
-            image = prior(image, threshold, iteration)
-            return shrink_toward_positive(image, threshold) if phase_removed else image
-
-        noise = max(noise, NOISE_FLOOR * float(namespace(rhs).abs(rhs).max()))
-        threshold = self.strength * THRESHOLD_PER_NOISE[self.prior] * noise
-        return admm(normal, rhs, shrink, threshold, self.penalty, iterations, self.cg_steps, start)
-
-    def solve(self, first: Shot, stack: Stack, iterations: int, start: AdmmState | None = None) -> AdmmState:
-        if first.maps is None and len(stack.data) > 1:
+    def _samples(self, shots: Sequence[Shot], motion: Motion) -> Samples:
+        if shots[0].maps is None and len(shots[0].data) > 1:
             raise Refusal(
-                "recover needs one channel or coil maps; put combine_coils or estimate_maps before it"
+                "recovery needs one channel or coil maps; put combine_coils or estimate_maps before it"
             )
-        maps = None if first.maps is None else ratio(first.maps, root_sum_of_squares(first.maps))
-        problem = Problem(first.view.grid, stack.k, stack.data, stack.trust, maps)
-        phase_removed = first.blade is not None and maps is None
-        noise = stack.noise * problem.noise_gain
-        return self.run_admm(problem.normal, problem.rhs, noise, phase_removed, iterations, start)
+        return Samples.of(shots, shots[0].view.grid).weighted(motion.weights, motion.gains)
 
-    def finish(self, first: Shot, stack: Stack, image: Array) -> Array:
-        """Drop the detail that the prior made up beyond the farthest sample, and restore the shading."""
-        xp, axes = namespace(image), tuple(range(image.ndim))
-        reach = (energy(stack.k, -1) * (stack.trust > 0)).max() * 1.0001
-        image = to_image(to_kspace(image, axes) * (energy(first.view.grid.frequencies(xp), 0) <= reach), axes)
-        return image if first.maps is None else ratio(image, root_sum_of_squares(first.maps))
+    def _images(
+        self, shots: Sequence[Shot], motion: Motion | None, start: AdmmState | None
+    ) -> Iterator[Message]:
+        """Give both series, the corrected one first. No `motion` means that the chain estimates none."""
+        key, view, none = shots[0].key, shots[0].view, Motion.none(shots[0].key, len(shots))
+        still, estimate = RigidMotion(none.poses), motion if motion and motion.covers(shots) else None
+        samples = self._samples(shots, estimate or none)
+        model = self.model(estimate, shots) if estimate else still
+
+        def uncorrected(iterations: int) -> Array:
+            return still.finish(samples, still.solve(samples, self.solver(iterations)).image)
+
+        misfits = model.misfits(samples) if estimate else None
+        used = estimate if misfits and is_supported(*misfits) else None
+        image, states = (
+            self.corrected(model, samples, used, start) if used else (uncorrected(self.iterations), ())
+        )
+        verdict = FAILED if motion else None
+        if estimate and misfits:
+            displacement_mm, pixel_mm = model.displacement_mm(image, view.grid), min(view.grid.spacing_mm)
+            verdict = judge(*misfits, displacement_mm, estimate.weights, pixel_mm, model.doubt())
+            if verdict.level in ("uncorrected", "doubtful"):
+                yield Notice(verdict.text, key)
+
+        model, pixels = model if used else model.still(), output_pixels(image, view, self.complex)
+        reported = replace(
+            used or replace(none, weights=(estimate or none).weights),
+            fields=output_fields(model, view) if model.deforms else None,
+            model=None,
+            times_s=np.array([shot.timing.start_s for shot in shots]),
+            status=Status.FINAL,
+        )
+        yield Image(
+            key=key,
+            view=view,
+            series=Series.CORRECTED,
+            pixels=pixels,
+            kspace=output_samples(model.at_rest(samples)) if self.kspace else None,
+            motion=reported,
+            verdict=verdict,
+            attributes={"MotionCorrected": str(bool(used)).lower(), "ReferenceShot": str(reported.reference)},
+        )
+        if used:
+            pixels = output_pixels(uncorrected((self.iterations + 3) // 4), view, self.complex)
+        yield Image(
+            key=key,
+            view=view,
+            series=Series.UNCORRECTED,
+            pixels=pixels,
+            attributes={"MotionCorrected": "false"},
+        )
+        for shot, state in zip(shots, states, strict=False):
+            pixels = output_pixels(state, view, self.complex)
+            yield Image(key=key._replace(phase=shot.index), view=view, series=Series.STATES, pixels=pixels)

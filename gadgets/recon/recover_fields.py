@@ -1,24 +1,29 @@
 """Recovery of an image from shots and their dense fields."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares
+from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.encodings import coarser, typical_gain
 from mocostream.core.motion.dense.mixing import disagreement, own_images
 from mocostream.core.motion.dense.problem import MovingProblem, inverted_mm
-from mocostream.core.motion.misfit import RADIUS, misfit
+from mocostream.core.motion.misfit import RADIUS
+from mocostream.core.motion.models import MotionModel
+from mocostream.core.operators.base import LinearMap, LinearOperator
 from mocostream.core.operators.fields import in_mm, in_pixels, linear_resize, remove_folds, warp
-from mocostream.core.solvers.admm import conjugate_gradients
-from mocostream.gadgets.dense_motion import STRAY_WEIGHT, checked, levelled
-from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Series, Shot
-from mocostream.gadgets.recon._delivery import deliver, output_pixels
+from mocostream.core.operators.least_squares import LeastSquares
+from mocostream.core.samples import Samples
+from mocostream.core.solvers.admm import AdmmState
+from mocostream.core.solvers.cg import conjugate_gradients
+from mocostream.gadgets.dense_motion import STRAY_WEIGHT, levelled
+from mocostream.gadgets.messages import Motion, Shot
 from mocostream.gadgets.recon.recover import Recover
-from mocostream.gadgets.stack import Stack, pooled_noise
 
 MIXED_PIXELS = 2**19
 """Larger images, and so all but small volumes, are not mixed: each shot would need a copy."""
@@ -46,86 +51,79 @@ class RecoverFields(Recover):
     every_state: bool = False
     """Also send the image as it lay in each shot, as series 3, with the shot's number as its phase."""
 
-    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
-        shots: list[Shot] = []
-        motion = None
-        for message in stream:
-            if isinstance(message, EndOfImage) and shots:
-                yield from self._images(shots, motion)
-            yield message
-            if isinstance(message, Shot):
-                shots.append(checked(message, "recover_fields"))
-            elif isinstance(message, Motion):
-                motion = message
+    def model(self, motion: Motion, shots: Sequence[Shot]) -> MotionModel:
+        backward = inverted_mm(motion.fields, shots[0].view.grid)
+        return _Fields(levelled(list(shots), motion), motion.fields, backward, motion.weights)
 
-    def _images(self, shots: list[Shot], motion: Motion | None) -> Iterator[Message]:
-        grid, coarse = shots[0].view.grid, None
-        states: list[Array] = []
-        if motion is not None and len(motion.poses) == len(shots):
-            coarse, xp = motion.fields, namespace(shots[0].data)
-            fields = [remove_folds(field) for field in in_pixels(linear_resize(coarse, grid.shape), grid)]
-            motion = replace(motion, fields=in_mm(xp.stack(fields), grid))
-
-        def corrected(motion: Motion) -> tuple[Array, float, float]:
-            backward, even = inverted_mm(coarse, grid), levelled(shots, motion)
-            still, moving = (_Centre(even, each, motion) for each in (0 * backward, backward))
-            images = self._solve(even, backward, motion, moving)
-            finish = partial(self._shaded, shots[0], Stack.of(shots))
-            if self.every_state:
-                fields = in_pixels(linear_resize(backward, grid.shape), grid)
-                states.extend(
-                    finish(warp(*each, cubic=fields.ndim == 4)) for each in zip(images, fields, strict=True)
-                )
-            return finish(images[motion.reference]), still.misfit(), moving.misfit()
-
-        for message in deliver(shots, motion, corrected, partial(self.uncorrected, shots, motion)):
-            if isinstance(message, Image) and message.verdict and message.verdict.level == "uncorrected":
-                states.clear()
-            yield message
-        for shot, state in zip(shots, states, strict=False):
-            key, pixels = shot.key._replace(phase=shot.index), output_pixels(state, shot.view)
-            yield Image(key=key, view=shot.view, series=Series.STATES, pixels=pixels)
-
-    def _solve(self, shots: list[Shot], backward: Array, motion: Motion, centre: "_Centre") -> list[Array]:
-        """One image a shot, all in the reference's geometry."""
-        grid, blades = shots[0].view.grid, shots[0].maps is None
-        problem = MovingProblem(shots, grid, grid, backward, motion.weights)
-        noise = problem.noise_gain * pooled_noise(shots)
-        image = self.run_admm(problem.normal, problem.rhs(), noise, blades, self.iterations).image
+    def corrected(
+        self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
+    ) -> tuple[Array, Sequence[Array]]:
+        assert isinstance(model, _Fields)
+        grid, blades = samples.grid, samples.maps is None
+        images = [model.solve(samples, self.solver(self.iterations)).image] * len(model.shots)
         trusted = [index for index, weight in enumerate(motion.weights) if weight > STRAY_WEIGHT]
-        may_mix = self.mixing_rounds and len(trusted) > 1 and image.size <= MIXED_PIXELS
-        if may_mix and disagreement(centre.problem, centre.image, trusted, blades) > self.mixing_threshold:
-            return own_images(problem, image, motion.reference, self.mixing_rounds, blades)
-        return [image] * len(shots)
+        if self.mixing_rounds and len(trusted) > 1 and images[0].size <= MIXED_PIXELS:
+            centre = model.moving(coarser(grid, 3 * RADIUS))
+            rhs = centre.rhs()
+            unit = conjugate_gradients(centre.normal, 0 * rhs, ratio(rhs, abs(rhs).max()), 8)[0]
+            if disagreement(centre, unit * abs(rhs).max(), trusted, blades) > self.mixing_threshold:
+                images = own_images(
+                    model.moving(grid), images[0], motion.reference, self.mixing_rounds, blades
+                )
+        fields = in_pixels(linear_resize(model.backward, grid.shape), grid) if self.every_state else []
+        states = [
+            model.finish(samples, warp(*each, cubic=len(grid.shape) == 2))
+            for each in zip(images, fields, strict=False)
+        ]
+        return model.finish(samples, images[motion.reference]), states
 
-    def _shaded(self, first: Shot, stack: Stack, image: Array) -> Array:
-        if first.maps is not None:
-            image = image * ratio(root_sum_of_squares(first.maps), typical_gain(first.maps))
-        return self.finish(first, stack, image)
 
+class _Encoding(LinearOperator):
+    def __init__(self, problem: MovingProblem, scale: float) -> None:
+        self._problem, self._scale = problem, scale
 
-class _Centre:
-    """The one coarse image that, through given fields, explains the centre of k-space best."""
+    def forward(self, image: Array, /) -> Array:
+        parts = self._problem.forward(image * self._scale, self._problem.everyone)
+        return namespace(image).concatenate([each.reshape(len(each), -1) for each in parts], 1)
 
-    def __init__(self, shots: list[Shot], backward: Array, motion: Motion) -> None:
-        self._grid = grid = shots[0].view.grid
-        self.problem = MovingProblem(shots, grid, coarser(grid, 3 * RADIUS), backward, motion.weights)
-        rhs = self.problem.rhs()
-        self._scale = abs(rhs).max()
-        unit = conjugate_gradients(self.problem.normal, 0 * rhs, ratio(rhs, self._scale), 8)[0]
-        self.image = unit * self._scale
-        self._noise = pooled_noise(shots)
-
-    def misfit(self) -> float:
-        xp, problem = namespace(self.image), self.problem
-        measured, predicted = (
-            [each.data for each in problem.encodings],
-            problem.forward(self.image, problem.everyone),
+    def adjoint(self, samples: Array, /) -> Array:
+        shapes = [each.data.shape for each in self._problem.encodings]
+        parts = namespace(samples).split(
+            samples, np.cumsum([prod(shape[1:]) for shape in shapes])[:-1].tolist(), 1
         )
-        measured, predicted = (
-            ratio(xp.concatenate([each.reshape(len(each), -1) for each in samples], 1), self._scale)
-            for samples in (measured, predicted)
-        )
-        k = xp.concatenate([each.k.reshape(-1, self.image.ndim) for each in problem.encodings])
-        mask = xp.concatenate([each.ravel() for each in problem.masks])
-        return misfit(self._grid, k, measured, predicted, mask, float(ratio(self._noise, self._scale)))
+        parts = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        return self._problem.adjoint(parts, self._problem.everyone) * self._scale
+
+    def normal(self, weights: Array) -> LinearMap:
+        return self._problem.normal
+
+
+@dataclass(frozen=True, eq=False)
+class _Fields(MotionModel):
+    deforms = True
+    shots: list[Shot]
+    forward: Array
+    backward: Array
+    weights: np.ndarray
+
+    def moving(self, grid: Grid) -> MovingProblem:
+        return MovingProblem(self.shots, self.shots[0].view.grid, grid, self.backward, self.weights)
+
+    def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
+        xp, moving = namespace(samples.k), self.moving(grid)
+        data = xp.concatenate([each.data.reshape(len(each.data), -1) for each in moving.encodings], 1)
+        k = xp.concatenate([each.k.reshape(-1, len(grid.shape)) for each in moving.encodings])
+        encoding = _Encoding(moving, prod(grid.shape) / prod(samples.grid.shape))
+        return LeastSquares(grid, encoding, data, k, xp.concatenate([each.ravel() for each in moving.masks]))
+
+    def fields(self, grid: Grid) -> Array:
+        fields = [remove_folds(field) for field in in_pixels(linear_resize(self.forward, grid.shape), grid)]
+        return in_mm(namespace(self.forward).stack(fields), grid)
+
+    def still(self) -> "_Fields":
+        return replace(self, forward=0 * self.forward, backward=0 * self.backward)
+
+    def finish(self, samples: Samples, image: Array) -> Array:
+        if samples.maps is not None:
+            image = image * ratio(root_sum_of_squares(samples.maps), typical_gain(samples.maps))
+        return super().finish(samples, image)

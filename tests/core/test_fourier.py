@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
 from mocostream.core.grid import Grid
-from mocostream.core.operators.density import density_weights
+from mocostream.core.operators.density import density_compensation
 from mocostream.core.operators.nufft import Nufft
 from support.arrays import assert_adjoint, complex_noise, relative_error
 from support.cupy_stand_in import cupy
@@ -53,7 +53,7 @@ def test_overlapping_samples_share_their_weight(xp):
     k = np.moveaxis(grid.frequencies(), 0, -1)
     k = np.stack([k, k, k, k + 1])
     trust = np.broadcast_to(np.float32([1, 0.5, 0.5, 1])[:, None, None], k.shape[:-1])
-    weights = density_weights(grid, xp.asarray(k), xp.asarray(trust))
+    weights = density_compensation(grid, xp.asarray(k), xp.asarray(trust))
     assert relative_error(weights, trust * np.float32([0.5, 0.5, 0.5, 0])[:, None, None]) < 1e-5
 
 

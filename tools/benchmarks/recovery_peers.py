@@ -11,7 +11,7 @@ import numpy as np
 
 from mocostream.core.arrays import to_host
 from mocostream.core.fourier import centred, to_image, to_kspace
-from mocostream.core.operators.density import density_weights
+from mocostream.core.operators.density import density_compensation
 from mocostream.core.poses import undo_poses
 from mocostream.core.simulation.coils import coil_maps
 from mocostream.core.simulation.scan import SimulatedScan
@@ -37,7 +37,7 @@ class KnownMotion:
         k, data = undo_poses(scan.k[:, :, :: protocol.oversampling], data, scan.poses)
         k, data = k.reshape(-1, protocol.matrix, 2), data.reshape(protocol.coils, -1, protocol.matrix)
         maps = coil_maps(np.moveaxis(grid.positions(), 0, -1) / protocol.fov_mm, protocol.coils)
-        weights = density_weights(grid, k, np.ones(k.shape[:-1]))
+        weights = density_compensation(grid, k, np.ones(k.shape[:-1]))
         return KnownMotion(k[..., ::-1] * protocol.fov_mm, data / protocol.matrix, weights, maps)
 
 

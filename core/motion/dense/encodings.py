@@ -14,9 +14,10 @@ from mocostream.core.arrays import Array, namespace, phasor, ratio, scipy_module
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import centred
 from mocostream.core.grid import Grid
-from mocostream.core.operators.density import density_weights
+from mocostream.core.operators.base import LinearMap
+from mocostream.core.operators.density import density_compensation
 from mocostream.core.operators.fields import linear_resize
-from mocostream.core.operators.sampling import Operator, sampling
+from mocostream.core.operators.sampling import sampling
 
 SQUEEZE_MARGIN = 1.15
 """Points across a blade lie this much closer than a still image needs, for tissue that is squeezed."""
@@ -94,7 +95,7 @@ class BladeEncoding:
         parts = xp.concatenate([lines.real, -lines.imag] if real else [lines, 1j * lines])
         return (self._waves.T @ parts.view("float32")).view(parts.dtype) * self._areas
 
-    def gram(self, weights: Array) -> Operator:
+    def gram(self, weights: Array) -> LinearMap:
         """image -> adjoint(weights * forward(image)), for complex images."""
         return lambda image: self.adjoint(weights * self.forward(image), False)
 
@@ -121,8 +122,8 @@ class StateEncoding:
         image = (self._sampling.adjoint(samples * self._area) * self.maps.conj()).sum(0)
         return image.real if real else image
 
-    def gram(self, weights: Array) -> Operator:
-        convolve = self._sampling.gram(weights * self._area**2)
+    def gram(self, weights: Array) -> LinearMap:
+        convolve = self._sampling.normal(weights * self._area**2)
         return lambda image: sum(gain.conj() * convolve(gain * image) for gain in self.maps)
 
 
@@ -162,6 +163,6 @@ def shares_of_kspace(encodings: Sequence[Encoding], masks: Sequence[Array], leve
     """The density weights of each encoding's samples among all of them."""
     xp = namespace(masks[0])
     k = xp.concatenate([encoding.k.reshape(-1, len(level.shape)) for encoding in encodings])
-    weights = density_weights(level, k, xp.concatenate([mask.ravel() for mask in masks]))
+    weights = density_compensation(level, k, xp.concatenate([mask.ravel() for mask in masks]))
     pieces = xp.split(weights, np.cumsum([mask.size for mask in masks[:-1]], dtype=int).tolist())
     return [piece.reshape(mask.shape) for piece, mask in zip(pieces, masks, strict=True)]

@@ -9,9 +9,9 @@ import numpy as np
 from mocostream.core.arrays import Array, energy, namespace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.encodings import Samples, encodings_of, places, shares_of_kspace
+from mocostream.core.operators.base import LinearMap
 from mocostream.core.operators.fields import in_mm, in_pixels, invert, scale_components
 from mocostream.core.operators.interpolation import LinearTaps, Oversampling
-from mocostream.core.operators.sampling import Operator
 
 INVERSION_ROUNDS = 10
 
@@ -81,7 +81,7 @@ class MovingProblem:
         return self.adjoint(weighted, self.everyone)
 
     @cached_property
-    def _grams(self) -> list[Operator]:
+    def _grams(self) -> list[LinearMap]:
         return [each.gram(weights) for each, weights in zip(self.encodings, self.weights, strict=True)]
 
     def normal(self, image: Array) -> Array:

@@ -6,7 +6,8 @@ from mocostream.core.arrays import Array, energy, namespace, to_host
 from mocostream.core.fourier import centred, to_image, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.rigid.lattice import Lattice, cheapest, vertex
-from mocostream.core.operators.problem import Problem
+from mocostream.core.operators.least_squares import LeastSquares
+from mocostream.core.operators.sampling import sampling
 from mocostream.core.poses import relative_to, turn, undo_poses
 
 ROTATIONS = Lattice(0, 0, np.radians(1), 30)
@@ -47,7 +48,7 @@ def _match(k: Array, samples: Array, grid: Grid, lattice: Lattice, centres: np.n
     poses, weights = centres.copy(), namespace(k).ones(samples.shape, "float32")
     for count in [1] + [len(poses)] * (ROUNDS - 1):
         rest_k, rest = undo_poses(k[:count], samples[:count], poses[:count])
-        mean = Problem(grid, rest_k, rest[None], weights[:count]).rhs
+        mean = LeastSquares(grid, sampling(grid, rest_k), rest[None], rest_k, weights[:count]).rhs[0]
         for shot, centre in enumerate(centres):
             errors = to_host(lattice.errors(mean, grid, k[shot], samples[shot], weights[shot], centre))
             poses[shot] = centre + lattice.offset(vertex(errors, cheapest(errors)))

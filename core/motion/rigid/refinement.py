@@ -10,10 +10,10 @@ from scipy.fft import next_fast_len
 from mocostream.core.arrays import Array, energy, namespace, ratio, to_host
 from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
-from mocostream.core.operators.density import density_weights
+from mocostream.core.operators.density import density_compensation
 from mocostream.core.operators.sampling import OffGridSampling
 from mocostream.core.poses import compose, displacement_mm, invert, undo_poses
-from mocostream.core.solvers.admm import conjugate_gradients
+from mocostream.core.solvers.cg import conjugate_gradients
 
 MARGIN = 4
 """Steps of k-space that the coarse image has beyond the samples, to follow them up to their edge."""
@@ -74,7 +74,7 @@ def gauss_newton(blades: Blades, estimate: Estimate, radius: float, cg_steps: in
     size = 2 * next_fast_len(int(radius) + MARGIN, real=True)
     grid = Grid((size, size), (blades.fov_mm,) * 2)
     trust = xp.asarray(estimate.weights[:, None, None], xp.float32)
-    weights = density_weights(grid, k, usable * trust)
+    weights = density_compensation(grid, k, usable * trust)
     sampling, scaled = OffGridSampling(grid, k, NUFFT_TOLERANCE), weights / prod(grid.shape)
 
     if estimate.image is None:

@@ -4,9 +4,11 @@ import pywt
 
 from mocostream.core.grid import Grid
 from mocostream.core.motion.misfit import least_misfit
-from mocostream.core.operators.problem import Problem
+from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.operators.sampling import OffGridSampling, OnGridSampling, sampling
-from mocostream.core.solvers.admm import admm, conjugate_gradients
+from mocostream.core.operators.sense import Sense
+from mocostream.core.solvers.admm import admm
+from mocostream.core.solvers.cg import conjugate_gradients
 from mocostream.core.solvers.proximal import (
     COARSER_LEVEL_SHARE,
     shrink_total_variation,
@@ -37,9 +39,10 @@ def test_problem_has_its_adjoint_and_a_fast_normal_operator(xp, grid, on_grid, c
     k, image = positions(grid, on_grid), complex_noise(2, *grid.shape)
     maps = xp.asarray(complex_noise(3, coils, *grid.shape)) if coils > 1 else None
     data, trust = xp.asarray(complex_noise(4, coils, 4, 50)), xp.ones((4, 50), xp.float32)
-    problem = Problem(grid, xp.asarray(k), data, trust, maps)
-    assert_adjoint(problem, image, xp)
-    slow = problem.adjoint(problem.weights * problem.forward(xp.asarray(image))) / image.size
+    encoding = sampling(grid, xp.asarray(k)) @ Sense(maps, image.ndim)
+    problem = LeastSquares(grid, encoding, data, xp.asarray(k), trust)
+    assert_adjoint(encoding, image, xp)
+    slow = encoding.adjoint(problem.weights * encoding.forward(xp.asarray(image)))
     assert relative_error(problem.normal(xp.asarray(image)), slow) < 2e-3
 
 
@@ -97,8 +100,12 @@ def test_misfit_is_the_disagreement_beyond_the_noise(xp):
     k = xp.asarray(np.stack([np.moveaxis(grid.frequencies(), 0, -1)] * 2))
     data = complex_noise(10, 32, 32) + 0.3 * complex_noise(11, 1, 2, 32, 32)
 
+    problem = LeastSquares(
+        grid, sampling(grid, k) @ Sense(None, 2), xp.asarray(data), k, xp.ones((2, 32, 32), "f")
+    )
+
     def measured(noise):
-        return least_misfit(grid, k, xp.asarray(data), xp.ones((2, 32, 32), "f"), noise, None)
+        return least_misfit(problem, noise).relative
 
     assert measured(0) == pytest.approx(0.3 / np.sqrt(2 * 1.09), rel=0.06)
     assert abs(measured(0.3 * np.sqrt(2))) < 0.06

@@ -1,0 +1,51 @@
+"""Recovery of an image from a least-squares problem, regularised in step with its noise."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mocostream.core.arrays import Array, namespace
+from mocostream.core.batching import each_image
+from mocostream.core.operators.least_squares import LeastSquares
+from mocostream.core.solvers.admm import AdmmState, admm
+from mocostream.core.solvers.proximal import shrink_total_variation, shrink_toward_positive, shrink_wavelets
+
+NOISE_FLOOR = 0.004
+"""The noise counts as at least this share of the image's peak, so the prior fills gaps in clean data too."""
+THRESHOLD_PER_NOISE = {"wavelet": 0.4, "total_variation": 0.15}
+"""These gave the least error on simulated heads."""
+
+
+@dataclass(frozen=True)
+class Solver:
+    """These are the settings of ADMM, as the gadget `recover` explains them."""
+
+    prior: Literal["wavelet", "total_variation"] = "wavelet"
+    strength: float = 1.0
+    iterations: int = 8
+    cg_steps: int = 2
+    penalty: float = 0.1
+
+    def solve(
+        self, problem: LeastSquares, noise: Array, phase_removed: bool, start: AdmmState | None = None
+    ) -> AdmmState:
+        """Minimise |D^(1/2) (E x - data)|^2 / 2 + lambda prior(x), with lambda in step with the noise.
+
+        `noise` (*batch,) is that of a sample. If `phase_removed`, the image is expected to be real and
+        positive. Iterations that `start` has had are not repeated.
+        """
+        rhs, batch = problem.rhs, problem.batch
+        if not self.iterations:
+            return AdmmState(rhs, 0 * rhs)
+
+        def prox(image: Array, threshold: Array, iteration: int) -> Array:
+            shrink = shrink_wavelets if self.prior == "wavelet" else shrink_total_variation
+            image = shrink(image, threshold, iteration, batch=batch)
+            return shrink_toward_positive(image, threshold) if phase_removed else image
+
+        floor = NOISE_FLOOR * abs(rhs).max(tuple(range(batch, rhs.ndim)), keepdims=True)
+        noise = namespace(rhs).maximum(each_image(noise, rhs) * each_image(problem.noise_gain, rhs), floor)
+        threshold = self.strength * THRESHOLD_PER_NOISE[self.prior] * noise
+        remaining = self.iterations - (start.iterations if start else 0)
+        return admm(
+            problem.normal, rhs, prox, threshold, self.penalty, remaining, self.cg_steps, start, batch
+        )
