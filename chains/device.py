@@ -4,15 +4,16 @@ from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Literal
+from typing import Any, Literal
 
+from mocostream.core.arrays import to_host
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Message, Shot
 
 
 @cache
 def gpu_fault() -> str:
-    """Why no GPU can be used, or "" if one can."""
+    """Tell why no GPU can be used, or "" if one can."""
     if find_spec("cupy") is None:
         return "CuPy is not installed"
     try:
@@ -32,16 +33,10 @@ def choose_device(wanted: str) -> Literal["cpu", "cuda"]:
     return "cpu" if wanted == "cpu" or gpu_fault() else "cuda"
 
 
-def to_gpu(message: Message) -> Message:
+def on_device(message: Message, device: str) -> Message:
+    """Move a shot's arrays to "cuda" or to the "cpu"."""
     if not isinstance(message, Shot):
         return message
-    move = import_module("cupy").asarray
+    move: Any = import_module("cupy").asarray if device == "cuda" else to_host
     arrays = {name: getattr(message, name) for name in ("data", "k", "measured", "colouring", "maps")}
     return replace(message, **{name: move(array) for name, array in arrays.items() if array is not None})
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """CuPy's allocator raises a MemoryError; cuFFT, cuBLAS and PyTorch have their own ways to say so."""
-    return isinstance(error, MemoryError) or any(
-        words in str(error) for words in ("out of memory", "ALLOC_FAILED")
-    )

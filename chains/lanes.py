@@ -1,130 +1,107 @@
-"""Splitting a stream by image, so that images are computed side by side and gadgets stay sequential."""
+"""Splitting a stream by image or by stack, so that gadgets stay sequential and images run together."""
 
-import sys
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
-from threading import Semaphore, Thread
-from time import perf_counter
-
-import scipy.fft
+from dataclasses import dataclass, field
+from threading import Thread
 
 from mocostream.chains.channel import Buffer, Channel, start_feeding
-from mocostream.chains.device import is_out_of_memory, to_gpu
-from mocostream.chains.guard import MotionGuard
-from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import EndOfImage, Image, Key, Message, Notice
+from mocostream.chains.guard import guarded, on_gpu
+from mocostream.chains.outlet import Outlet
+from mocostream.chains.workers import Cores, Lane, Worker
+from mocostream.gadgets.base import Gadget, StackGadget
+from mocostream.gadgets.messages import EndOfImage, Image, Key, Message, Notice, Shot
 
 Steps = Sequence[tuple[str, Gadget]]
 
 
-class Lanes:
-    """Gives each open image a thread that runs `steps`. At most `threads` of them compute at a time."""
+@dataclass(eq=False)
+class _Route:
+    worker: Worker
+    lane: Lane
+    open_keys: dict[Key, None] = field(default_factory=dict)
+    ended: int = 0
+    images: int | None = 1
+    """The lane closes once this many images have ended and none is open, or else with the scan."""
 
-    def __init__(self, steps: Steps, device: str, threads: int) -> None:
-        self._steps, self._device, self._threads = steps, device, threads
-        self._turns = Semaphore(threads)
-        self._backlog = Buffer()
-        self._inboxes: dict[Key, Channel] = {}
-        self._running: dict[Channel, Thread] = {}
-        self._results = Channel()
+
+class Lanes:
+    """This gives each open image, or each stack of slices, a lane that runs `steps`.
+
+    With `in_order`, messages leave in the order in which a single thread would have sent them.
+    """
+
+    def __init__(self, steps: Steps, cores: Cores, in_order: bool) -> None:
+        self._steps, self._cores, self._by_stack = steps, cores, isinstance(steps[0][1], StackGadget)
+        self._backlog, self._outlet = Buffer(), Outlet(in_order)
+        self._workers: dict[Worker, Thread] = {}
+        self._routes: dict[Key, _Route] = {}
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
-        start_feeding(self._results, lambda: self._dispatch(stream))
-        return self._results
+        start_feeding(self._outlet.channel, lambda: self._dispatch(stream))
+        return self._outlet.channel
 
     def stop(self) -> None:
-        """End every lane at its next message, and wait for that."""
-        self._results.cancel()
+        """End every lane at its next pause, and wait for that."""
+        self._outlet.channel.cancel()
         Channel(self._backlog).cancel()
-        for inbox, thread in self._running.copy().items():
-            inbox.cancel()
+        for worker, thread in self._workers.copy().items():
+            worker.cancel()
             thread.join()
 
     def _dispatch(self, stream: Iterator[Message]) -> None:
         for message in stream:
             key = getattr(message, "key", None)
-            if key is None or (key not in self._inboxes and isinstance(message, Notice | Image | EndOfImage)):
-                self._results.put(message)
+            name = key._replace(slice=0) if key is not None and self._by_stack else key
+            if name is None or (
+                name not in self._routes and isinstance(message, Notice | Image | EndOfImage)
+            ):
+                self._outlet.bypass(message)
             else:
-                self._send(key, message)
-        for key in list(self._inboxes):
-            self._send(key, EndOfImage(key))
-        for thread in self._running.copy().values():
+                self._send(name, message)
+        for name, route in list(self._routes.items()):
+            route.images = None
+            for key in list(route.open_keys):
+                self._send(name, EndOfImage(key))
+            self._close(name)
+        for worker in self._workers:
+            worker.close()
+        for thread in self._workers.values():
             thread.join()
-        self._results.close()
+        self._outlet.channel.close()
 
-    def _send(self, key: Key, message: Message) -> None:
-        if key in self._inboxes:
-            self._inboxes[key].put(message)
-        else:
-            inbox = self._inboxes[key] = Channel(self._backlog)
-            inbox.put(message)
-            self._running = {other: thread for other, thread in self._running.items() if thread.is_alive()}
-            self._running[inbox] = start_feeding(self._results, lambda: self._serve(key, inbox))
-        if isinstance(message, EndOfImage):
-            self._inboxes.pop(key).close()
+    def _send(self, name: Key, message: Message) -> None:
+        route = self._routes.get(name) or self._open(name)
+        self._outlet.expect(route.lane)
+        route.lane.inbox.put(message)
+        route.worker.wake()
+        if isinstance(message, Shot):
+            route.open_keys[message.key] = None
+            route.images = message.view.slices if self._by_stack else 1
+        elif isinstance(message, EndOfImage):
+            route.open_keys.pop(message.key, None)
+            route.ended += 1
+            if not route.open_keys and route.images is not None and route.ended >= route.images:
+                self._close(name)
 
-    def _serve(self, key: Key, inbox: Channel) -> None:
-        idle, began = 0.0, perf_counter()
+    def _open(self, name: Key) -> _Route:
+        worker = min(self._workers, key=Worker.load, default=None)
+        if worker is None or (worker.load() and len(self._workers) < self._cores.workers):
+            worker = Worker(self._cores, self._outlet)
+            self._workers[worker] = start_feeding(self._outlet.channel, worker.work)
+        lane = Lane(self._run_on_gpu if self._cores.device == "cuda" else self._run, Channel(self._backlog))
+        worker.adopt(lane)
+        return self._routes.setdefault(name, _Route(worker, lane))
 
-        def arrivals() -> Iterator[Message]:
-            nonlocal idle
-            while True:
-                if inbox.ready():
-                    message = next(inbox, None)
-                else:
-                    idle -= perf_counter()
-                    self._turns.release()
-                    try:
-                        message = next(inbox, None)
-                    finally:
-                        self._turns.acquire()
-                    idle += perf_counter()
-                if message is None:
-                    return
-                # PyTorch's threads spin while they wait, which is many times slower on a shared core.
-                if set_torch_threads := getattr(sys.modules.get("torch"), "set_num_threads", None):
-                    set_torch_threads(1)
-                # The cores that other images leave free go to this one's FFTs.
-                with scipy.fft.set_workers(max(1, self._threads // max(1, len(self._running)))):
-                    yield message
+    def _close(self, name: Key) -> None:
+        route = self._routes.pop(name)
+        self._outlet.expect(route.lane)
+        route.lane.inbox.close()
+        route.worker.wake()
 
-        with self._turns:
-            idle += perf_counter() - began
-            run = self._run_on_gpu if self._device == "cuda" else self._run
-            for message in run(key, arrivals()):
-                if isinstance(message, Image):
-                    message = replace(message, seconds=message.seconds + perf_counter() - began - idle)
-                self._results.put(message)
-
-    def _run(self, key: Key, stream: Iterator[Message]) -> Iterator[Message]:
-        guard = MotionGuard(key)
+    def _run(self, stream: Iterator[Message], guard: bool = True) -> Iterator[Message]:
         for name, gadget in self._steps:
-            stream = guard(name, gadget, stream) if gadget.estimates_motion else gadget(stream)
+            stream = guarded(name, gadget, stream) if guard and gadget.estimates_motion else gadget(stream)
         return stream
 
-    def _run_on_gpu(self, key: Key, stream: Iterator[Message]) -> Iterator[Message]:
-        """Keep the host's copy of each shot, so that the image can start again on the CPU."""
-        received: list[Message] = []
-        sent: Counter[type] = Counter()
-
-        def uploads() -> Iterator[Message]:
-            for message in stream:
-                received.append(message)
-                yield to_gpu(message)
-
-        try:
-            for message in self._run(key, uploads()):
-                sent[type(message)] += 1
-                yield message
-            return
-        except Exception as error:
-            if not is_out_of_memory(error):
-                raise
-        yield Notice("the GPU ran out of memory, so this image was computed on the CPU", key)
-        for message in self._run(key, chain(received, stream)):
-            sent[type(message)] -= 1
-            if sent[type(message)] < 0:
-                yield message
+    def _run_on_gpu(self, stream: Iterator[Message]) -> Iterator[Message]:
+        return on_gpu(self._run, stream)

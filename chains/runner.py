@@ -15,6 +15,8 @@ from mocostream.chains.chain import Chain
 from mocostream.chains.channel import Channel, read_ahead
 from mocostream.chains.device import choose_device
 from mocostream.chains.lanes import Lanes
+from mocostream.chains.workers import Cores
+from mocostream.gadgets.base import Gadget, StackGadget
 from mocostream.gadgets.messages import EndOfImage, Image, Key, Message, Notice
 
 
@@ -41,16 +43,24 @@ def run_chain(
         inlet = Channel()
         cleanup.callback(inlet.cancel)
         stream = read_ahead(messages, inlet)
-        steps = zip(chain.gadget_names, chain.gadgets, strict=True)
-        for per_image, group in groupby(steps, lambda step: step[1].per_image):
-            if per_image:
-                lanes = Lanes(list(group), device, threads)
-                cleanup.callback(lanes.stop)
-                stream = _annotated(lanes(stream), attributes)
-            else:
+        cores, steps = Cores(threads, device), zip(chain.gadget_names, chain.gadgets, strict=True)
+        stages = [(scope, list(group)) for scope, group in groupby(steps, lambda step: _scope(step[1]))]
+        for index, (scope, group) in enumerate(stages):
+            if scope == "scan":
                 for _, gadget in group:
                     stream = gadget(stream)
+                continue
+            later = [scope for scope, _ in stages[index + 1 :]]
+            lanes = Lanes(group, cores, in_order="stack" in later)
+            cleanup.callback(lanes.stop)
+            stream = lanes(stream)
+            if later[:1] in ([], ["scan"]):
+                stream = _annotated(stream, attributes)
         yield from stream
+
+
+def _scope(gadget: Gadget) -> str:
+    return "stack" if isinstance(gadget, StackGadget) else "image" if gadget.per_image else "scan"
 
 
 def _annotated(stream: Iterator[Message], attributes: dict[str, str]) -> Iterator[Message]:

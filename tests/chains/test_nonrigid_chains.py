@@ -6,7 +6,7 @@ import pytest
 from scipy import ndimage
 
 from mocostream.chains.api import reconstruct
-from mocostream.chains.device import to_gpu
+from mocostream.chains.device import on_device
 from mocostream.chains.loading import load_chain, parse_chain
 from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
@@ -208,7 +208,7 @@ def test_undersampled_volumes_are_registered_and_recovered(device):
                 **common,
             )
         )
-    stream = iter([*map(to_gpu if device == "cuda" else replace, stream), EndOfImage(Key())])
+    stream = iter([*(on_device(shot, device) for shot in stream), EndOfImage(Key())])
     for gadget in load_chain("cine").gadgets[-3:]:
         stream = gadget(stream)
     corrected, uncorrected = (each for each in stream if isinstance(each, Image))
