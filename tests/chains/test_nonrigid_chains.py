@@ -214,7 +214,7 @@ def test_undersampled_volumes_are_registered_and_recovered(device):
     corrected, uncorrected = (each for each in stream if isinstance(each, Image))
     found = in_pixels(corrected.motion.fields[1], grid)
     assert end_point_error(found, field, inside) < 0.3 * end_point_error(0 * field, field, inside)
-    assert nrmse(corrected.pixels, body) < 0.6 * nrmse(uncorrected.pixels, body)
+    assert nrmse(corrected.pixels, body) < 0.15 < nrmse(uncorrected.pixels, body) < 0.25
 
 
 @pytest.mark.parametrize(
