@@ -15,6 +15,7 @@ from mocostream.core.motion.verdict import Verdict
 from mocostream.core.samples import Samples
 from mocostream.core.shots import ShotKind, Timing
 from mocostream.gadgets.mrd.header import Header
+from mocostream.gadgets.mrd.waveforms import Waveform
 
 if TYPE_CHECKING:
     from mocostream.core.motion.models import MotionModel
@@ -35,6 +36,7 @@ __all__ = [
     "Status",
     "Verdict",
     "View",
+    "Waveform",
 ]
 
 
@@ -225,4 +227,4 @@ class LateReadouts(Notice):
     """Readouts came after their image had ended. A source that can be read again need not lose them."""
 
 
-Message = Header | Readouts | Noise | Shot | Motion | EndOfImage | Image | Notice
+Message = Header | Readouts | Waveform | Noise | Shot | Motion | EndOfImage | Image | Notice
