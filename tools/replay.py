@@ -21,7 +21,7 @@ FileOption = Path | None
 
 def command(
     raw: Annotated[
-        Path, typer.Argument(help="ISMRMRD raw data: an HDF5 file, an MRD stream file, or - for a pipe.")
+        Path, typer.Argument(help="Raw data: ISMRMRD, MRD version 2 or Siemens .dat; - is a pipe.")
     ],
     chain: ChainOption = "rigid",
     output: Annotated[
@@ -37,7 +37,11 @@ def command(
     device: DeviceOption = Device.AUTO,
     threads: Annotated[int | None, typer.Option(min=1, help="Cores to use; the default is all.")] = None,
     noise: Annotated[FileOption, typer.Option(help="A raw file that holds the noise measurement.")] = None,
-    group: Annotated[str | None, typer.Option(help="The HDF5 group, if RAW holds several scans.")] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(help="If RAW holds several scans: the HDF5 group, or the number in a .dat file."),
+    ] = None,
+    sequence: Annotated[FileOption, typer.Option(help="The Pulseq .seq file that the scan ran.")] = None,
     force: ForceOption = False,
     to: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Let a server run the chain, and save its images.")
@@ -83,6 +87,7 @@ def command(
             Outputs(output, motion, fields, report),
             noise=noise,
             group=group,
+            sequence=sequence,
             device=taken,
             threads=threads,
             force=force,

@@ -1,4 +1,4 @@
-"""Opening raw data, wherever it lies: an ISMRMRD file, an MRD stream file or standard input."""
+"""Opening raw data, wherever it lies: a file of any format that is read, or standard input."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,12 +11,15 @@ import h5py
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import raw_file, wire
+from mocostream.gadgets.io.inputs import mrd2, pulseq, recognition, siemens
 from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import Flag, flagged
 
 STANDARD_INPUT = "-"
 RAW_SUFFIXES = (".h5", ".hdf5", ".mrd", ".mrd2", ".dat")
 """Raw files are looked for by these endings; their content tells their format."""
+OTHER_FORMATS = "MRD version 2 or a Siemens .dat file"
+STREAM_STARTS = [bytes([kind]) for kind in (wire.Id.CONFIG_NAME, wire.Id.CONFIG_TEXT, wire.Id.HEADER)]
 
 
 class FileRefusal(Refusal):
@@ -41,7 +44,7 @@ def reading(path: Path | str) -> Iterator[None]:
     with naming(path):
         try:
             yield
-        except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        except (OSError, EOFError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise Refusal(f"the file is cut short, damaged or unreadable: {error}") from error
 
 
@@ -77,11 +80,22 @@ def open_raw(
 ) -> Iterator[RawScan]:
     """Open a scan read-only. The noise readouts of the file `noise` go before its own readouts.
 
-    `group` chooses among the scans of an HDF5 file that holds several.
+    `group` chooses among the scans of a file that holds several. The Pulseq file `sequence` gives the
+    trajectory, the counters and the encoding in place of the scan's own.
     """
     with ExitStack() as stack:
         with reading(path):
             scan = open_scan(stack, path, group)
+            if sequence is None and pulseq.stated_signature(scan.header):
+                raise Refusal(
+                    "it is a Pulseq scan, whose protocol says nothing of it: give --sequence FILE.seq"
+                )
+        if sequence is not None:
+            with reading(sequence):
+                described = pulseq.PulseqScan(Path(sequence))
+            with naming(path):
+                scan.readouts = described.readouts(scan.header, scan.readouts)
+                scan.header = described.header(scan.header)
         if noise is not None:
             with reading(noise):
                 scan.noise = demanded_noise(open_scan(stack, noise, None), scan.header)
@@ -97,17 +111,25 @@ def open_scan(stack: ExitStack, path: Path | str, group: str | None) -> RawScan:
     piped = str(path) == STANDARD_INPUT
     if not piped and not Path(path).exists():
         raise Refusal("there is no such file")
+    if not piped and Path(path).is_dir():
+        raise Refusal(f"it is {recognition.foreign_folder(Path(path))}")
     if not piped and h5py.is_hdf5(path):
         return open_hdf5(stack.enter_context(h5py.File(path, "r")), path, group)
     # Only the unbuffered file is closed: closing its buffer would wait for a thread that is reading it.
-    stream = BufferedReader(FileIO(0 if piped else path, closefd=not piped))
+    stream: BufferedReader = BufferedReader(FileIO(0 if piped else path, closefd=not piped))
     stack.callback(lambda: stream.raw.close())
-    start = stream.peek(1)
-    if not start or start[0] not in (wire.Id.CONFIG_NAME, wire.Id.CONFIG_TEXT, wire.Id.HEADER):
-        expected = (
-            "an MRD stream (HDF5 cannot be piped)" if piped else "ISMRMRD raw data, as HDF5 or a stream"
-        )
-        raise Refusal(f"it is not {expected}" if start else "it is empty")
+    start = stream.peek(1)[: recognition.START_BYTES]
+    kind = recognition.readable_format(start)
+    if kind == "siemens":
+        if not stream.seekable():
+            raise Refusal("Siemens raw data cannot be piped: name the file")
+        return RawScan(path, *siemens.read(stream, group))
+    if kind == "mrd2":
+        return RawScan(path, *mrd2.read(stream), None)
+    if start[:2].rstrip(b"\0") not in STREAM_STARTS:
+        expected = "an MRD stream (HDF5 cannot be piped)" if piped else f"ISMRMRD raw data, {OTHER_FORMATS}"
+        foreign = recognition.foreign_file(Path(path), start)
+        raise Refusal(f"it is {foreign or f'not {expected}'}" if start else "it is empty")
     messages = wire.read_scan(stream)
     return RawScan(path, cast(Header, next(messages)), cast(Iterator[Readouts], messages), None)
 
@@ -116,7 +138,8 @@ def open_hdf5(file: h5py.File, path: Path | str, name: str | None) -> RawScan:
     """One group's scan. Converters put the measurements that a scan depends on in groups beside it."""
     groups = raw_file.raw_groups(file)
     if not groups:
-        raise Refusal("the file holds no ISMRMRD raw data")
+        foreign = recognition.foreign_hdf5(file)
+        raise Refusal(f"it is {foreign}" if foreign else "the file holds no ISMRMRD raw data")
     name = name.strip("/") if name else raw_file.GROUP if raw_file.GROUP in groups else None
     if name is not None and name not in groups:
         raise Refusal(f"there is no raw data in the group {name}, only in {', '.join(groups)}")

@@ -1,0 +1,1 @@
+"""Other formats than ISMRMRD, each read into the same header and readouts."""
