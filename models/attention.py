@@ -8,7 +8,7 @@ from mocostream.models.tensors import coordinates
 
 
 def double_convolution(given: int, made: int, stride: int = 1) -> nn.Sequential:
-    """Convolution, batch normalisation and ReLU, twice."""
+    """Apply a convolution, batch normalisation and ReLU, twice."""
     return nn.Sequential(
         nn.Conv2d(given, made, 3, stride, padding=1, bias=False),
         nn.BatchNorm2d(made),
@@ -20,7 +20,7 @@ def double_convolution(given: int, made: int, stride: int = 1) -> nn.Sequential:
 
 
 class ConvolutiveSelfAttention(nn.Module):
-    """Lets each pixel of a feature map (image, channel, y, x) draw on the whole map.
+    """This layer lets each pixel of a feature map (image, channel, y, x) draw on the whole map.
 
     The key map is correlated with normalised patches of the query map. At each pixel, the softmax of
     those scores mixes the patches of the value map, which are laid down overlapping and added to the
@@ -37,7 +37,7 @@ class ConvolutiveSelfAttention(nn.Module):
         self.output = nn.Conv2d(heads * inner, channels, 1)
 
     def _patches(self, features: Tensor, stride: tuple[int, ...]) -> Tensor:
-        """(image, head, patch, value)."""
+        """Cut a feature map into patches (image, head, patch, value)."""
         columns = functional.unfold(features, self.patch, padding=self.patch // 2, stride=stride)
         return columns.unflatten(1, (self.heads, -1)).mT.contiguous()
 

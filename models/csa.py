@@ -11,7 +11,7 @@ from mocostream.core.arrays import Array, namespace
 from mocostream.core.errors import Refusal
 from mocostream.core.motion.lap.kspace import Pairs
 from mocostream.core.motion.lap.spectra import Spectra
-from mocostream.core.operators.fields import remove_folds, resize_fields
+from mocostream.core.operators.fields import resize_fields
 from mocostream.models.demons import refined
 from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, filtered, resized, warped
@@ -25,6 +25,7 @@ SIDES = (96, 256)
 
 COARSEST_SIDE = 32
 FRAMES_AT_ONCE = 32
+"""Longer sequences are cut into runs, which bounds the memory of the feature maps."""
 
 
 def untrained(seed: int, **size: Any) -> Weights:
@@ -50,7 +51,7 @@ _loaded = lru_cache(maxsize=4)(network_of)
 
 @dataclass(frozen=True)
 class Frames:
-    """Real images (frame, 1, y, x) with their transfers. Each run of `length` frames is a sequence."""
+    """These are real images (frame, 1, y, x) and transfer functions; each `length` frames are a sequence."""
 
     reference: Tensor
     moving: Tensor
@@ -60,7 +61,7 @@ class Frames:
 
 
 def balanced(reference: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
-    """Images (frame, 1, y, x) of equal mean brightness, about 1 where the reference is bright."""
+    """Scale images (frame, 1, y, x) to equal means, and to about 1 where the reference is bright."""
     reference, moving = (
         each / (each.abs().mean((2, 3), keepdim=True) + 1e-20) for each in (reference, moving)
     )
@@ -69,9 +70,9 @@ def balanced(reference: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def improved(network: UNet, frames: Frames, velocities: Tensor | None) -> Tensor:
-    """Velocities (frame, 2, y / 2, x / 2) after one more look at the images.
+    """Return the velocities (frame, 2, y / 2, x / 2) after one more look at the images.
 
-    Each image is also shown through the other's transfer, so that the two are blurred alike.
+    Each image is also filtered with the other's transfer function, so that the two are blurred alike.
     """
     expected, seen = filtered(frames.reference, frames.moving_transfer), frames.moving
     if velocities is not None:
@@ -82,7 +83,7 @@ def improved(network: UNet, frames: Frames, velocities: Tensor | None) -> Tensor
             expected = warped(filtered(moved, frames.moving_transfer), fields)
     alike = filtered(seen, frames.reference_transfer)
     difference, slopes = expected - alike, torch.cat(torch.gradient(expected + alike, dim=(3, 2)), 1) / 2
-    # The step of optical flow, which a network would be slow to discover.
+    # This is the step of Demons, which a network would be slow to discover.
     steps = difference * slopes / ((slopes**2).sum(1, keepdim=True) + difference**2 + 1e-3)
     change = network(
         torch.cat([frames.reference, seen, expected, 3 * difference, 3 * steps], 1), frames.length
@@ -91,7 +92,7 @@ def improved(network: UNet, frames: Frames, velocities: Tensor | None) -> Tensor
 
 
 def _shapes(extent: tuple[int, ...], multiple: int) -> list[tuple[int, ...]]:
-    """The sizes at which the network sees an image, coarsest first: large motion shows in small images."""
+    """List the sizes at which the network sees an image, coarsest first, where large motion looks small."""
     longest = min(max(max(extent), SIDES[0]), SIDES[1])
     scales = [longest / part / max(extent) for part in (8, 4, 2, 1) if longest / part >= COARSEST_SIDE]
     return [tuple(multiple * max(1, round(side * scale / multiple)) for side in extent) for scale in scales]
@@ -99,16 +100,19 @@ def _shapes(extent: tuple[int, ...], multiple: int) -> list[tuple[int, ...]]:
 
 def _tensors(spectra: Spectra, shape: tuple[int, ...]) -> tuple[Tensor, Tensor | None]:
     images, transfer = spectra.real_images(shape)[0].copy(), spectra.transfer(shape)
-    return torch.from_dlpack(images)[:, None], None if transfer is None else torch.from_dlpack(transfer)[
-        :, None
-    ]
+    tensor = None if transfer is None else torch.from_dlpack(transfer)[:, None]
+    return torch.from_dlpack(images)[:, None], tensor
 
 
 @torch.no_grad()
 def _fields(
-    sides: tuple[Spectra, Spectra], shapes: list[tuple[int, ...]], weights: Weights, refine: bool
+    sides: tuple[Spectra, Spectra],
+    shapes: list[tuple[int, ...]],
+    weights: Weights,
+    refine: bool,
+    backward: bool,
 ) -> Tensor:
-    """(frame, 2, y, x) in pixels of the last shape, for the spectra of a reference and a sequence."""
+    """Return fields (frame, 2, y, x) in pixels of the last shape, for the spectra of a reference and a sequence."""
     velocities = None
     for shape in shapes:
         (reference, theirs), (moving, ours) = (_tensors(spectra, shape) for spectra in sides)
@@ -121,16 +125,13 @@ def _fields(
         for _ in range(ROUNDS):
             velocities = improved(network, frames, velocities) - drift
     assert velocities is not None
-    fields = doubled(exponential(velocities))
-    return (
-        refined(frames.reference, frames.moving, fields)
-        if refine and theirs is None and ours is None
-        else fields
-    )
+    fields = doubled(exponential(-velocities if backward else velocities))
+    images = (frames.moving, frames.reference) if backward else (frames.reference, frames.moving)
+    return refined(*images, fields) if refine and theirs is None and ours is None else fields
 
 
-def register_sequence(pairs: Pairs, weights: Weights, refine: bool) -> Array:
-    """Fields (frame, 2, y, x) in pixels, without folds, from the one reference to each moving image."""
+def register_sequence(pairs: Pairs, weights: Weights, refine: bool, backward: bool = False) -> Array:
+    """Return fields (frame, 2, y, x) in pixels from the one reference to each moving image, or `backward`."""
     xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
     if len(extent) != 2:
         raise Refusal("the method csa registers 2D images; for volumes, choose lapnet")
@@ -140,7 +141,7 @@ def register_sequence(pairs: Pairs, weights: Weights, refine: bool) -> Array:
         run = slice(first, first + FRAMES_AT_ONCE)
         transfer = None if pairs.moving_transfer is None else pairs.moving_transfer[run]
         found = _fields(
-            (reference, Spectra(pairs.moving[run], transfer, shapes[-1])), shapes, weights, refine
+            (reference, Spectra(pairs.moving[run], transfer, shapes[-1])), shapes, weights, refine, backward
         )
-        fields += [remove_folds(field) for field in resize_fields(xp.from_dlpack(found.contiguous()), extent)]
-    return xp.stack(fields)
+        fields.append(resize_fields(xp.from_dlpack(found.contiguous()), extent))
+    return xp.concatenate(fields)

@@ -1,4 +1,7 @@
-"""A short fit of the network's fields to the very images that it was shown."""
+"""Compositive Demons (Vercauteren et al., NeuroImage 45:S61, 2009), which refine the network's fields.
+
+The constants were chosen by the overlap of labels on the held-out subjects of the model card.
+"""
 
 from collections.abc import Callable
 
@@ -9,13 +12,13 @@ from torch.nn import functional
 from mocostream.models.tensors import doubled, local_mean, warped
 
 STEPS = (40, 20)
-"""At half of the resolution, then at all of it."""
+"""This many steps run at half of the resolution, and then at all of it."""
 
 STEP_WIDTH, FIELD_WIDTH, SHADING_WIDTH = 2.0, 1.1, 32.0
-"""In pixels, of the Gaussians that smooth each step, smooth the field, and match the images' brightness."""
+"""Gaussians of these widths in pixels smooth each step, smooth the field, and match the brightness."""
 
 FAINT_EDGE = 0.09
-"""Edges that rise by less than this a pixel, in images of brightness 1, warped less than in full."""
+"""Edges that rise by less than this a pixel, in images of brightness 1, count for less."""
 
 
 def _gaussian(like: Tensor, width: float) -> Callable[[Tensor], Tensor]:
@@ -41,7 +44,7 @@ def _demons(reference: Tensor, moving: Tensor, fields: Tensor, steps: int, shadi
 
 
 def refined(reference: Tensor, moving: Tensor, fields: Tensor) -> Tensor:
-    """`fields` (frame, 2, y, x) after small steps of smoothed optical flow, each composed with the last."""
+    """Improve `fields` (frame, 2, y, x), in pixels, which lead from `reference` to `moving`."""
     small = [functional.avg_pool2d(each, 2) for each in (reference, moving, fields / 2)]
     coarse = _demons(small[0], small[1], small[2], STEPS[0], SHADING_WIDTH / 2)
     return _demons(reference, moving, doubled(coarse), STEPS[1], SHADING_WIDTH)

@@ -18,7 +18,7 @@ def is_nifti(path: Path) -> bool:
 
 
 def checked(images: np.ndarray, path: Path) -> np.ndarray:
-    """`images` as float32 or complex64, if they are finite numbers."""
+    """Return `images` as float32 or complex64, if they are finite numbers."""
     if images.dtype.kind not in "buifc" or not images.size:
         raise Refusal(f"{path} holds no images: its array is {images.dtype} of shape {images.shape}")
     with np.errstate(over="ignore"):
@@ -29,7 +29,7 @@ def checked(images: np.ndarray, path: Path) -> np.ndarray:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays `frames` and `labels` of an .npz file; the one array of any other file is `frames`."""
+    """Read the arrays `frames` and `labels` of an .npz file; the one array of any other file is `frames`."""
     try:
         with path.open("rb") as file:
             content = np.load(file)
@@ -46,7 +46,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_nifti(path: Path) -> tuple[np.ndarray, Any]:
-    """(frame, z, y, x) images, where x is the file's first axis and frames are its fourth, and the file."""
+    """Return the images (frame, z, y, x), which reverses the file's axes, and the file."""
     import nibabel
 
     try:

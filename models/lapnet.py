@@ -1,8 +1,9 @@
 """LAPNet: a network that finds the local all-pass filter between two tapered k-space patches.
 
-It reads the patches' powers and cross-spectrum, beside those of the whole image, and says how far each
-frequency can be trusted. The flow at the patch's centre, and its precision, follow in closed form
-(`core.nonrigid.lap_patches`). So it need not learn what a shift does to phase, and a small one suffices.
+It reads the patches' powers and cross-spectrum, beside those of the whole image, and gives each
+frequency a weight. The flow at the patch's centre, and its precision, follow in closed form
+(`core.motion.lap.patches`). So it need not learn what a shift does to phase, and a pointwise perceptron
+takes the place of the convolutional network of Küstner et al. (IEEE TMI 40:3686, 2021).
 
 The one forward pass runs on PyTorch tensors in training, and on NumPy or CuPy arrays in use, which
 spares a chain the seconds that importing PyTorch takes.
@@ -23,7 +24,7 @@ BINS = len(FREQUENCIES)
 
 
 def untrained(seed: int, width: int = 96, depth: int = 3) -> Weights:
-    """A network of `depth` layers of `width` channels that starts as plain Local All-Pass registration."""
+    """Make a network of `depth` layers of `width` channels that starts as plain Local All-Pass registration."""
     rng, arrays = np.random.default_rng(seed), {}
     for layer in range(depth):
         local, overall = (width, width) if layer else (4 * BINS + 2, 2 * BINS + 3)
@@ -36,7 +37,10 @@ def untrained(seed: int, width: int = 96, depth: int = 3) -> Weights:
 
 
 def _features(patches: Patches, xp: Any) -> tuple[Array, Array]:
-    """(channel, image, patch) and (channel, image), near 1 in size and blind to the direction of motion."""
+    """Return local features (channel, image, patch) and overall ones (channel, image).
+
+    They do not depend on the direction of motion. Factors and offsets only bring them near 1 in size.
+    """
     (a, b), (c, d) = patches.common, patches.difference
     signal, mismatch = power(patches.common), power(patches.difference)
     usual_signal, usual_mismatch = signal.mean(2), mismatch.mean(2)
@@ -59,7 +63,7 @@ def _features(patches: Patches, xp: Any) -> tuple[Array, Array]:
 
 
 def forward(arrays: Mapping[str, Array], patches: Patches, xp: Any) -> tuple[Array, Array]:
-    """The weights (frequency, image, patch) and damping (image, patch). `xp` is numpy, cupy or torch."""
+    """Return weights (frequency, image, patch) and damping (image, patch); `xp` is numpy, cupy or torch."""
     local, overall = _features(patches, xp)
     shape = (-1, *local.shape[1:])
     for layer in range(sum(name.startswith("local") for name in arrays)):
@@ -73,7 +77,7 @@ def forward(arrays: Mapping[str, Array], patches: Patches, xp: Any) -> tuple[Arr
 
 
 def register_lapnet(pairs: Pairs, weights: Weights) -> Array:
-    """Fields (image, axis, [z,] y, x) in pixels, from the reference to each moving image."""
+    """Return fields (image, axis, [z,] y, x) in pixels, from the reference to each moving image."""
     xp = namespace(pairs.moving)
     arrays = {name: xp.asarray(array) for name, array in weights.arrays.items()}
     return register_kspace(pairs, lambda patches: forward(arrays, patches, xp))

@@ -15,6 +15,7 @@ Method = Literal["lapnet", "lap", "lap-kspace", "csa"]
 
 SMALLEST_SIDE = 4
 PIXELS_AT_ONCE = 2**19
+"""Images are registered together up to this size, which bounds the memory of their patches."""
 
 
 def register(
@@ -26,14 +27,16 @@ def register(
     moving_coverage: Array | None = None,
     weights: Path | None = None,
     refine: bool = True,
+    backward: bool = False,
 ) -> Array:
-    """Fields (image, axis, [z,] y, x) from `reference` ([z,] y, x) to each of `moving` (image, [z,] y, x).
+    """Find fields (image, axis, [z,] y, x) from `reference` ([z,] y, x) to each of `moving` (image, ...).
 
     They are float32 pixels with components x, y[, z]: tissue at u in the reference lies at u + field(u).
-    Images are real or complex, and may be zero-filled. A coverage, shaped like its images, is the centred
-    spectrum of their point-spread function (for Cartesian data, the mask); None means complete. "lap"
-    ignores it. `weights` replaces a network's shipped ones. "csa" alone imports PyTorch; it reads `moving`
-    as a sequence, and if `refine` it then fits the fields of complete images to those images.
+    If `backward`, they lead from each moving image to the reference instead.
+    Images are real or complex, and may be zero-filled. A coverage, shaped like its images, is their transfer
+    function: the centred spectrum of the PSF, and for Cartesian data the mask; None means fully sampled.
+    "lap" ignores it. `weights` replaces a network's shipped ones. "csa" alone imports PyTorch; it reads
+    `moving` as a sequence, and if `refine` it then fits the fields of fully sampled images by Demons.
     """
     xp, shape = namespace(moving), reference.shape
     if moving.shape[1:] != shape or not len(moving):
@@ -56,13 +59,15 @@ def register(
     def batches() -> list[Pairs]:
         count = max(1, PIXELS_AT_ONCE // prod(shape))
         runs = [slice(first, first + count) for first in range(0, len(moving), count)]
-        return [
+        pairs = [
             Pairs(reference[None], moving[run], theirs, None if ours is None else ours[run]) for run in runs
         ]
+        return [each.swapped() for each in pairs] if backward else pairs
 
     match method:
         case "lap":
-            return xp.stack([register_images(reference, image) for image in moving])
+            sides = [(image, reference) if backward else (reference, image) for image in moving]
+            return xp.stack([register_images(*each) for each in sides])
         case "lap-kspace":
             return xp.concatenate([register_kspace(pairs) for pairs in batches()])
         case "lapnet":
@@ -73,6 +78,6 @@ def register(
             from mocostream.models.csa import register_sequence
 
             return register_sequence(
-                Pairs(reference[None], moving, theirs, ours), load_weights(method, weights), refine
+                Pairs(reference[None], moving, theirs, ours), load_weights(method, weights), refine, backward
             )
     raise Refusal(f"there is no method {method!r}: choose lapnet, lap, lap-kspace or csa")

@@ -19,7 +19,7 @@ SHIPPED = Path(__file__).with_name("weights")
 class Weights:
     model: str
     size: dict[str, Any]
-    """The keyword arguments that build a network to hold `arrays`."""
+    """These keyword arguments build a network to hold `arrays`."""
     arrays: dict[str, np.ndarray]
 
     def write(self, path: Path) -> None:
@@ -28,7 +28,7 @@ class Weights:
 
 
 def load_weights(model: str, path: Path | None = None) -> Weights:
-    """The weights in `path`, or the shipped ones. A file is read again only if it has changed."""
+    """Read the weights in `path`, or the shipped ones. A file is read again only if it has changed."""
     path = path or SHIPPED / f"{model}.safetensors"
     if not path.is_file():
         raise Refusal(f"{path}: there is no such file of weights")

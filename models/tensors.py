@@ -1,6 +1,6 @@
 """PyTorch's side of arrays and fields: warping that gradients pass through.
 
-Fields are (image, 2, y, x) in pixels, as in `core.nonrigid.fields`, against which these are tested.
+Fields are (image, 2, y, x) in pixels, as in `core.operators.fields`, against which these are tested.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from torch.nn import functional
 from mocostream.core.errors import Refusal
 
 SQUARINGS = 5
+"""The shipped weights were trained with this many; the first step is then a 32nd of the velocity."""
 
 
 def torch_device(choice: str) -> str:
@@ -22,20 +23,20 @@ def torch_device(choice: str) -> str:
 
 
 def coordinates(like: Tensor) -> Tensor:
-    """(2, y, x): x and y of each pixel of `like` (..., y, x), from -1 to 1."""
+    """Return x and y (2, y, x) of each pixel of `like` (..., y, x), from -1 to 1."""
     y, x = (torch.linspace(-1, 1, side, device=like.device) for side in like.shape[-2:])
     return torch.stack(torch.meshgrid(x, y, indexing="xy"))
 
 
 def warped(images: Tensor, fields: Tensor) -> Tensor:
-    """`images` (image, channel, y, x) at u + field(u), interpolated linearly."""
+    """Sample `images` (image, channel, y, x) at u + field(u), by linear interpolation."""
     to_unit = fields.new_tensor([2 / (side - 1) for side in fields.shape[:1:-1]])[:, None, None]
     positions = torch.addcmul(coordinates(fields), fields, to_unit).permute(0, 2, 3, 1)
     return functional.grid_sample(images, positions, padding_mode="border", align_corners=True)
 
 
 def resized(fields: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The fields of the same view with `shape` pixels."""
+    """Interpolate the fields to `shape` over the same view, in the new pixels."""
     factors = fields.new_tensor([new / old for new, old in zip(shape, fields.shape[2:], strict=True)][::-1])
     return functional.interpolate(fields * factors[:, None, None], shape, mode="bilinear")
 
@@ -45,7 +46,7 @@ def doubled(fields: Tensor) -> Tensor:
 
 
 def exponential(velocities: Tensor) -> Tensor:
-    """The fields that stationary velocities reach in unit time, by scaling and squaring."""
+    """Integrate stationary velocities over unit time by scaling and squaring (Arsigny et al., MICCAI 2006)."""
     fields = velocities / 2**SQUARINGS
     for _ in range(SQUARINGS):
         fields = fields + warped(fields, fields)
@@ -53,14 +54,14 @@ def exponential(velocities: Tensor) -> Tensor:
 
 
 def filtered(images: Tensor, transfer: Tensor | None) -> Tensor:
-    """Real images (image, 1, y, x) as a scan of this centred transfer of k-space shows them."""
+    """Show real images (image, 1, y, x) as a scan with this centred transfer function does."""
     if transfer is None:
         return images
     return torch.fft.ifft2(torch.fft.fft2(images) * torch.fft.ifftshift(transfer, (-2, -1))).real
 
 
 def local_mean(like: Tensor, kernel: Tensor) -> Callable[[Tensor], Tensor]:
-    """What takes the mean around each pixel of images like `like`, weighted by `kernel` along y and x."""
+    """Make a filter for images like `like` that takes local means, weighted by `kernel` along y and x."""
 
     def matrix(side: int) -> Tensor:
         index = torch.arange(side, device=like.device)

@@ -45,7 +45,7 @@ class UNet(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, inputs: Tensor, length: int) -> Tensor:
-        """Velocities (frame, 2, y / 2, x / 2) in their own pixels, for inputs (frame, INPUTS, y, x).
+        """Return velocities (frame, 2, y / 2, x / 2) in their own pixels, for inputs (frame, INPUTS, y, x).
 
         Sides are multiples of 2 ** depth, and each run of `length` frames is a sequence. Every level of
         the way up adds to the velocities.

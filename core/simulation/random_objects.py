@@ -6,25 +6,25 @@ from mocostream.core.simulation.textures import smooth_noise
 
 
 def _with_peak(field: np.ndarray, peak: float) -> np.ndarray:
-    """`field`, scaled so that its longest vector is `peak` long."""
+    """Scale `field` so that its longest vector is `peak` long."""
     return field * (peak / (float(np.sqrt((field**2).sum(0).max())) + 1e-6))
 
 
 def smooth_flow(rng: np.random.Generator, shape: tuple[int, ...], peak: float) -> np.ndarray:
-    """A field (axis, *shape) of 0.7 to 2.5 cycles a view, with a common drift, `peak` pixels at most."""
+    """Draw a field (axis, *shape) of 0.7 to 2.5 cycles a view, with a drift, of `peak` pixels at most."""
     flow = smooth_noise(rng, len(shape), shape, rng.uniform(0.7, 2.5))
     drift = rng.normal(0, rng.uniform(0, 2), len(shape)).astype(np.float32)
     return _with_peak(flow + drift.reshape((-1,) + (1,) * len(shape)), peak)
 
 
 def _inside(level: np.ndarray) -> np.ndarray:
-    """1 where `level` is positive and 0 elsewhere, with an edge one pixel wide."""
+    """Return 1 where `level` is positive and 0 elsewhere, with an edge one pixel wide."""
     slope = np.sqrt(sum(each**2 for each in np.gradient(level))) + 1e-6
     return (level / slope + 0.5).clip(0, 1)
 
 
 def body(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """The outline of a body that fills half to nearly all of the view along each axis."""
+    """Draw the outline of a body that fills half to nearly all of the view along each axis."""
     axes = np.ix_(*(np.linspace(-1, 1, side, dtype=np.float32) for side in shape))
     boxiness = rng.uniform(2, 5)
     radius = sum(abs(axis / rng.uniform(0.5, 0.9)) ** boxiness for axis in axes) ** (1 / boxiness)
@@ -32,7 +32,7 @@ def body(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def organs(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Overlapping blobs and sheets of all sizes, each of its own brightness, with a faint texture."""
+    """Draw overlapping blobs and sheets of all sizes, each of its own brightness, with a faint texture."""
     image = np.full(shape, rng.uniform(0.1, 0.7), np.float32)
     for cycles in (1.5, 2, 3, 4, 6, 9):
         level = smooth_noise(rng, 1, shape, cycles)[0]

@@ -20,7 +20,7 @@ from mocostream.models.training.data import Series
 from mocostream.models.training.validation import by_network, score_pairs
 
 CROP = 96
-"""Pixels along each side of the images in a batch."""
+"""The images in a batch have this many pixels a side."""
 
 SQUARED_ERROR_WEIGHT = 50.0
 SMOOTHNESS_WEIGHT = 1.0
@@ -31,7 +31,7 @@ SEQUENCE_SHARE = 0.4
 
 
 def registration_loss(reference: Tensor, moving: Tensor, fields: Tensor, length: int) -> Tensor:
-    """Dissimilarity after warping, plus the fields' differences in space and along each sequence."""
+    """Add the dissimilarity after warping to the fields' differences in space and along each sequence."""
     aligned, box = warped(moving, fields), reference.new_ones(metrics.WINDOW)
     similarity = metrics.similarity_map(aligned, reference, local_mean(reference, box), peak=2.0)
     loss = 1 - similarity.mean() + SQUARED_ERROR_WEIGHT * metrics.squared_error(aligned, reference)
@@ -42,14 +42,14 @@ def registration_loss(reference: Tensor, moving: Tensor, fields: Tensor, length:
 
 
 def _window(frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random square of large frames, so that the network trains at the scale at which it is used."""
+    """Cut a random square from large frames, so that the network trains at the scale of its use."""
     side = min(*frames.shape[1:], SIDE * max(*frames.shape[1:], SIDES[1]) // SIDES[1])
     y, x = (rng.integers(size - side + 1) for size in frames.shape[1:])
     return frames[:, y : y + side, x : x + side]
 
 
 def _sequence(series: Sequence[Series], length: int, rng: np.random.Generator) -> np.ndarray:
-    """(1 + length, CROP, CROP): a reference, then frames in the order of time."""
+    """Draw (1 + length, CROP, CROP) a reference, and then frames in the order of time."""
     shape = (CROP, CROP)
     films = [each for each in series if len(each.frames) > length] or series
     frames = organs(rng, (SIDE, SIDE))[None]

@@ -13,18 +13,18 @@ from mocostream.core.motion.lap.kspace import Pairs
 from mocostream.core.operators.fields import remove_folds, warp
 from mocostream.core.simulation.random_objects import body, organs, smooth_flow
 from mocostream.core.simulation.textures import smooth_noise
-from mocostream.core.simulation.undersampling import Pattern, received, zero_filled
+from mocostream.core.simulation.undersampling import Pattern, random_maps, received, undersampled
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series
 
 SHAPE = (SIDE, SIDE)
-PATTERNS: tuple[Pattern, ...] = ("blade", "blade", "radial", "radial", "poisson", "lines")
+PATTERNS: tuple[Pattern, ...] = ("blades", "blades", "radial", "radial", "poisson", "cartesian")
 MOST_ACCELERATION = 30
 
 
 @dataclass(frozen=True)
 class TrainingBatch:
-    """Pairs, the true fields (image, 2, y, x) from moving image to reference, and where there is tissue."""
+    """It holds pairs, their true backward fields (image, 2, y, x), and masks of the tissue."""
 
     pairs: Pairs
     fields: np.ndarray
@@ -33,7 +33,7 @@ class TrainingBatch:
 
 @lru_cache(maxsize=2048)
 def _real_flow(series: Series) -> np.ndarray:
-    """The field, in shares of the shorter side, from the first frame to the one least like it."""
+    """Return the field, in shares of the shorter side, from the first frame to the one least like it."""
     frames = normalised(series.frames)
     other = abs(frames - frames[0]).sum((1, 2)).argmax()
     flow = ndimage.gaussian_filter(register_images(frames[0], frames[other]), (0, 2, 2))
@@ -41,7 +41,7 @@ def _real_flow(series: Series) -> np.ndarray:
 
 
 def _moving_anatomy(series: Sequence[Series], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """An image and a flow: smooth in 40%, real in 20%, and both in 40% of the pairs from real series."""
+    """Draw an image and a flow, which for real series is smooth in 40%, real in 20%, and both in 40%."""
     flow = smooth_flow(rng, SHAPE, 9 * rng.random() ** 1.5)
     if not series or rng.random() < 0.35:
         return organs(rng, SHAPE), flow
@@ -57,7 +57,7 @@ def _moving_anatomy(series: Sequence[Series], rng: np.random.Generator) -> tuple
 
 
 def _pair(series: Sequence[Series], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Complete images (2, y, x) as received, their flow, and the moving image's tissue."""
+    """Draw fully sampled images (2, y, x) as received, their flow, and the moving image's tissue."""
     image, flow = _moving_anatomy(series, rng)
     if rng.random() < 0.85:
         image = image * body(rng, SHAPE)
@@ -68,33 +68,26 @@ def _pair(series: Sequence[Series], rng: np.random.Generator) -> tuple[np.ndarra
     return received(np.stack([image, moving]), np.exp(rng.uniform(2.3, 5)), rng), flow, tissue(moving)
 
 
-def _coil_maps(rng: np.random.Generator) -> np.ndarray:
-    """(3, y, x) smooth gains whose root sum of squares is 1."""
-    real, imaginary = smooth_noise(rng, 6, SHAPE, rng.uniform(0.25, 0.6)).reshape(2, 3, *SHAPE)
-    maps = real + 1j * imaginary
-    return maps / np.linalg.norm(maps, axis=0)
-
-
 def training_batch(
     series: Sequence[Series], count: int, complete_reference: bool, rng: np.random.Generator
 ) -> TrainingBatch:
-    """`count` pairs, each under its own pattern and acceleration."""
+    """Draw `count` pairs, each under its own pattern and acceleration."""
     rows = []
     for _ in range(count):
         images, flow, region = _pair(series, rng)
         pattern, matrix = PATTERNS[rng.integers(len(PATTERNS))], int(rng.choice([SIDE, 2 * SIDE, 2 * SIDE]))
         acceleration = 1 + (MOST_ACCELERATION - 1) * matrix / (2 * SIDE) * rng.random() ** 1.5
-        maps = _coil_maps(rng) if pattern != "blade" and rng.random() < 0.6 else None
-        moving, transfer = zero_filled(images[1], pattern, acceleration, matrix, rng, maps)
+        maps = random_maps(rng, 3, SHAPE) if pattern != "blades" and rng.random() < 0.6 else None
+        moving, transfer = undersampled(images[1], pattern, acceleration, matrix, rng, maps)
         reference, theirs = images[0], np.ones(SHAPE, np.float32)
         if not complete_reference:
-            reference, theirs = zero_filled(reference, pattern, acceleration, matrix, rng, maps)
+            reference, theirs = undersampled(reference, pattern, acceleration, matrix, rng, maps)
         elif rng.random() < 0.1:
             moving, transfer = images[1], theirs
         elif rng.random() < 0.5:  # an image that is still being recovered
             reference = 0.5 * (reference + warp(reference, smooth_flow(rng, SHAPE, rng.uniform(0, 1))))
         arrays = [reference, moving, theirs, transfer, flow, region]
-        if pattern == "lines" and rng.random() < 0.5:
+        if pattern == "cartesian" and rng.random() < 0.5:
             arrays[4] = flow[::-1]
             arrays = [array.swapaxes(-1, -2) for array in arrays]
         rows.append(arrays)

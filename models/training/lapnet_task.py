@@ -8,7 +8,7 @@ import torch
 
 from mocostream.core.metrics import end_point_error
 from mocostream.core.motion.lap.kspace import Pass, Weigh, passes
-from mocostream.core.motion.lap.nodes import NormalEquations, interpolate
+from mocostream.core.motion.lap.nodes import interpolate
 from mocostream.core.motion.lap.patches import Patches, plain_weights
 from mocostream.models.lapnet import forward
 from mocostream.models.storage import Weights
@@ -17,11 +17,11 @@ from mocostream.models.training.lapnet_pairs import SHAPE, TrainingBatch, traini
 
 VALIDATION_PAIRS = 48
 ERROR_FLOOR = 0.1
-"""Pixels. The loss is the logarithm of the error plus this, so that hard pairs do not drown easy ones."""
+"""The loss is the logarithm of the error plus this many pixels, so that hard pairs do not drown the rest."""
 
 
 def _loss_and_slope(field: np.ndarray, truth: TrainingBatch) -> tuple[float, np.ndarray]:
-    """The loss of fields (image, 2, *nodes), and its derivative."""
+    """Return the loss of fields (image, 2, *nodes), and its derivative."""
     blocks = (field.shape[2], SHAPE[0] // field.shape[2], field.shape[3], -1)
     region = truth.tissue.reshape(len(field), 1, *blocks).mean((3, 5), np.float32) + 0.02
     region /= region.sum((2, 3), keepdims=True)
@@ -45,7 +45,7 @@ class LapnetTask:
         return torch.as_tensor(array, device=self._device)
 
     def _weigh(self, patches: Patches) -> tuple[np.ndarray, np.ndarray]:
-        """The network's answer as arrays. It is kept as tensors too, for `_pass_loss`."""
+        """Return the network's answer as arrays, and keep it as tensors for `_pass_loss`."""
         arrays = [patches.common, patches.difference, patches.history, *patches.gradient]
         common, difference, history, *gradient = map(self._tensor, arrays)
         self._patches = Patches(common, difference, gradient, history, patches.size)
@@ -56,7 +56,7 @@ class LapnetTask:
     def _pass_loss(self, latest: Pass, truth: TrainingBatch) -> torch.Tensor:
         """The step solves a symmetric linear system, so its derivative takes one more such solve."""
         value, slope = _loss_and_slope(latest.field, truth)
-        adjoint = latest.bending.solve(NormalEquations(latest.equations.precision, slope))
+        adjoint = latest.bending.solve(latest.equations.precision, slope)
         adjoint, step = (self._tensor(each).flatten(2) for each in (adjoint, latest.step))
         precision, rhs = self._patches.equations(*self._answer)
         imbalance = [rhs[a] - precision[a][0] * step[:, 0] - precision[a][1] * step[:, 1] for a in (0, 1)]

@@ -19,14 +19,14 @@ from mocostream.models.training.data import Series
 
 GENERATED_PAIRS = 4
 BLADE_WIDTH = np.pi / 20
-"""As a share of the length: ten such blades cover k-space."""
+"""Ten blades whose width is this share of their length cover k-space."""
 
 Registration = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
-"""From a reference and a moving image (2, y, x), and their transfers or None, to a field."""
+"""It takes a reference and a moving image (2, y, x), with transfer functions or None, and gives a field."""
 
 
 def _pairs(series: Sequence[Series]) -> list[Series]:
-    """The labelled pairs if there are any, or else all; a still image is paired with a warped copy."""
+    """Choose the labelled pairs if there are any, or else all; a still image is paired with a warped copy."""
     rng = np.random.default_rng(0)
     series = series or [Series("generated", organs(rng, (96, 96))[None]) for _ in range(GENERATED_PAIRS)]
     pairs = []
@@ -39,7 +39,7 @@ def _pairs(series: Sequence[Series]) -> list[Series]:
 
 
 def _as_blades(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pair as two blades a golden angle apart show it, and their transfers."""
+    """Return the pair as two blades a golden angle apart show it, and their transfer functions."""
     transfers = blade_transfers(frames.shape[1:], GOLDEN_ANGLE * np.arange(2), BLADE_WIDTH)
     return to_image(to_kspace(frames) * transfers).real, transfers
 
@@ -53,7 +53,7 @@ def by_network(weights: Weights, refine: bool) -> Registration:
 
 
 def score_pairs(series: Sequence[Series], register: Registration, blades: bool = False) -> dict[str, float]:
-    """Mean measures by name. They are of the complete images, even if `register` sees only `blades`."""
+    """Return mean measures by name, of the complete images even if `register` sees only `blades`."""
     scores = defaultdict(list)
     for pair in _pairs(series):
         field = register(*_as_blades(pair.frames)) if blades else register(pair.frames, None)

@@ -3,8 +3,9 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from scipy import linalg
 
-from mocostream.core.operators.fields import integrate, warp
+from mocostream.core.operators.fields import warp
 from mocostream.core.simulation.random_objects import smooth_flow
 from mocostream.models import tensors
 from mocostream.models.attention import ConvolutiveSelfAttention
@@ -78,4 +79,10 @@ def test_differentiable_warping_agrees_with_the_fields_of_the_core():
     image, field = rng.random((1, 14, 19), np.float32), smooth_flow(rng, (14, 19), 3)
     images, fields = torch.tensor(image[None]), torch.tensor(field[None])
     np.testing.assert_allclose(tensors.warped(images, fields)[0], warp(image, field), atol=1e-4)
-    np.testing.assert_allclose(tensors.exponential(fields)[0], integrate(field, tensors.SQUARINGS), atol=1e-4)
+
+
+def test_scaling_and_squaring_gives_the_matrix_exponential():
+    generator, offsets = np.array([[0.05, -0.3], [0.3, 0]]), np.indices((40, 40))[::-1] - 20
+    field = tensors.exponential(torch.tensor(np.tensordot(generator, offsets, 1)[None], dtype=torch.float32))
+    expected = np.tensordot(linalg.expm(generator) - np.eye(2), offsets, 1)
+    np.testing.assert_allclose(field[0, :, 10:30, 10:30], expected[:, 10:30, 10:30], atol=0.02)

@@ -10,7 +10,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.metrics import end_point_error, folded_share, tissue
 from mocostream.core.operators.fields import invert, warp
 from mocostream.core.simulation.random_objects import body, organs, smooth_flow
-from mocostream.core.simulation.undersampling import received, zero_filled
+from mocostream.core.simulation.undersampling import received, undersampled
 from mocostream.models.lapnet import untrained
 from mocostream.models.registration import register
 from mocostream.models.storage import SHIPPED
@@ -48,12 +48,12 @@ def test_volumes(method, xp):
 
 @pytest.mark.parametrize("complete", [None, 0, 1])
 @pytest.mark.parametrize(
-    ("pattern", "acceleration"), [("blade", 4), ("radial", 8), ("poisson", 8), ("lines", 4)]
+    ("pattern", "acceleration"), [("blades", 4), ("radial", 8), ("poisson", 8), ("cartesian", 4)]
 )
 def test_lapnet_copes_with_different_parts_of_kspace(pattern, acceleration, complete):
     (images, error), rng = moved((96, 96), peak=4), np.random.default_rng(0)
     sampled = [
-        (image, None) if state == complete else zero_filled(image, pattern, acceleration, 96, rng)
+        (image, None) if state == complete else undersampled(image, pattern, acceleration, 96, rng)
         for state, image in enumerate(received(images, 50, rng))
     ]
     (reference, theirs), (moving, ours) = sampled
@@ -67,7 +67,7 @@ def test_lapnet_copes_with_different_parts_of_kspace(pattern, acceleration, comp
 @pytest.mark.parametrize("count", [1, 3])
 def test_sequences_of_blades(method, count, xp):
     (images, error), rng = moved((96, 96), peak=4), np.random.default_rng(0)
-    sampled = [zero_filled(images[state], "blade", 3, 96, rng) for state in [0] + [1] * count]
+    sampled = [undersampled(images[state], "blades", 3, 96, rng) for state in [0] + [1] * count]
     blades, coverages = (xp.asarray(np.stack(each)) for each in zip(*sampled, strict=True))
     fields = register(
         blades[0], blades[1:], method, reference_coverage=coverages[0], moving_coverage=coverages[1:]

@@ -10,14 +10,12 @@ from scipy import ndimage
 
 from mocostream.chains.api import reconstruct
 from mocostream.core import metrics
-from mocostream.core.fourier import to_kspace
 from mocostream.core.operators.fields import invert, linear_resize, resize_fields, warp
-from mocostream.core.operators.nufft import Nufft
-from mocostream.core.simulation.coils import coil_maps
+from mocostream.core.operators.zero_filling import zero_filled
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.random_objects import body, organs, smooth_flow
-from mocostream.core.simulation.scan import SimulatedScan, fitted, simulate
-from mocostream.core.simulation.undersampling import received, zero_filled
+from mocostream.core.simulation.scan import SimulatedScan, coil_maps, fitted, simulate
+from mocostream.core.simulation.undersampling import received, undersampled
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.models.registration import Method, register
 from mocostream.models.training.data import Series
@@ -70,15 +68,14 @@ def slice_pair(series: Sequence[Series], radial: bool, matrix: int, acceleration
     scan = simulate(protocol, None if frames is None else fitted(frames[len(frames) // 2], matrix)[None])
     assert scan.fields is not None
     maps = coil_maps(np.moveaxis(protocol.grid.positions(), 0, -1) / protocol.fov_mm, protocol.coils)
-    images, transfers = [], []
-    for k, data in zip(scan.k * protocol.fov_mm, scan.data[0], strict=True):
-        area = np.pi / lines * np.hypot(k[..., 0], k[..., 1]).clip(0.125) if radial else np.ones(k.shape[:-1])
-        nufft, weights = Nufft(protocol.grid.shape, k / matrix), area / (protocol.oversampling * matrix**2)
-        images.append((nufft.adjoint(weights * data) * maps.conj()).sum(0))
-        transfers.append(to_kspace(nufft.adjoint(weights)).real)
+    mask = np.ones(scan.k.shape[1:3], np.float32)
+    states = [
+        zero_filled(protocol.grid, *each, mask, maps) for each in zip(scan.k, scan.data[0], strict=True)
+    ]
+    images, transfers = map(np.stack, zip(*states, strict=True))
     truth, field = scan.truth[0], scan.fields[1] / protocol.grid.spacing_mm[0]
     moved = warp(truth, invert(field.astype(np.float32), 20), cubic=True)
-    return Pair(np.stack(images), np.stack(transfers), truth, field, moved, scan)
+    return Pair(images, transfers, truth, field, moved, scan)
 
 
 def volume_pair(series: Sequence[Series], shape: tuple[int, ...], acceleration: int, seed: int) -> Pair:
@@ -92,7 +89,7 @@ def volume_pair(series: Sequence[Series], shape: tuple[int, ...], acceleration: 
     flow = smooth_flow(rng, coarse, 4)
     field, moved = resize_fields(flow, shape), warp(truth, resize_fields(invert(flow, 20), shape))
     states = received(np.stack([truth, moved]), 30, rng)
-    sampled = [zero_filled(state, "poisson", acceleration, max(shape[:2]), rng) for state in states]
+    sampled = [undersampled(state, "poisson", acceleration, max(shape[:2]), rng) for state in states]
     images, transfers = map(np.stack, zip(*sampled, strict=True))
     return Pair(images, transfers, truth, field, moved)
 

@@ -1,4 +1,4 @@
-"""Multi-scale Local All-Pass registration in image space (Gilliam and Blu), in 2D and 3D.
+"""Multi-scale Local All-Pass registration in image space (Gilliam and Blu, IEEE TIP 27:1010, 2018).
 
 Around each pixel, a shift is an all-pass filter: one image filtered by f equals the other filtered by
 f mirrored. With f a Gaussian times a linear function, that is one small linear system a pixel, and the
@@ -9,11 +9,11 @@ from mocostream.core.arrays import Array, namespace, ratio, scipy_module
 from mocostream.core.operators.fields import compose, warp
 
 HALF_WIDTHS = (16, 8, 4, 2, 1)
-"""Of the filters, in pixels. The first is the largest shift that is found."""
+"""The filters halve in width, as in the paper. The first is the largest shift in pixels that is found."""
 
 
 def all_pass_flow(reference: Array, moving: Array, half_width: int) -> tuple[Array, Array]:
-    """The flow (axis, [z,] y, x) at one scale, and how far each pixel's can be trusted, from 0 to 1."""
+    """Return the flow (axis, [z,] y, x) at one scale, and each pixel's confidence from 0 to 1."""
     xp, ndimage = namespace(reference), scipy_module("ndimage", reference)
     axes = range(reference.ndim)
     offset = xp.arange(-half_width, half_width + 1, dtype=xp.float32)
@@ -44,7 +44,7 @@ def all_pass_flow(reference: Array, moving: Array, half_width: int) -> tuple[Arr
 
 
 def register_images(reference: Array, moving: Array) -> Array:
-    """The field (axis, [z,] y, x) in pixels from `reference` to `moving`. Their magnitudes are compared."""
+    """Return the field (axis, [z,] y, x) in pixels from the magnitude of `reference` to that of `moving`."""
     xp, ndimage = namespace(reference), scipy_module("ndimage", reference)
     reference, moving = (
         ratio(each, each.mean()).astype(xp.float32) for each in (abs(reference), abs(moving))

@@ -1,7 +1,8 @@
 """Local All-Pass registration on tapered k-space, from coarse to fine, in 2D and 3D.
 
 The two images may cover different parts of k-space. So the reference is completed first, then warped onto
-the moving image and put through that image's transfer: blur and aliasing cancel in their difference.
+the moving image and filtered with that image's transfer function: blur and aliasing cancel in
+their difference.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from mocostream.core.motion.lap.spectra import Spectra
 from mocostream.core.operators.fields import invert, resize_fields, scale_components, warp
 
 PASSES = {16: 1, 32: 2, 64: 2, 128: 2}
-"""How often the patches are taken at each size, in pixels along the longest side."""
+"""LAPNet was trained with this many passes at each size, which is in pixels along the longest side."""
 
 MOST_CUBIC_PIXELS = 72**3
 """Larger volumes are warped linearly, which halves the time and costs little accuracy."""
@@ -25,9 +26,9 @@ Weigh = Callable[[Patches], tuple[Array, Array]]
 
 @dataclass(frozen=True)
 class Pairs:
-    """Zero-filled images (image, [z,] y, x), real or complex; one reference may serve all.
+    """These are zero-filled images (image, [z,] y, x), real or complex; one on either side may serve all.
 
-    A transfer is the centred spectrum of an image's point-spread function, and None if it is complete.
+    A transfer function is the centred spectrum of an image's PSF, and None for a fully sampled image.
     """
 
     reference: Array
@@ -35,9 +36,12 @@ class Pairs:
     reference_transfer: Array | None = None
     moving_transfer: Array | None = None
 
+    def swapped(self) -> "Pairs":
+        return Pairs(self.moving, self.reference, self.moving_transfer, self.reference_transfer)
+
 
 def level_shapes(shape: tuple[int, ...]) -> dict[tuple[int, ...], int]:
-    """The shapes at which an image is registered, with the passes at each."""
+    """Return the shapes at which an image is registered, with the passes at each."""
     levels: dict[tuple[int, ...], int] = {}
     for size, passes in PASSES.items():
         scale = min(1.0, size / max(shape))
@@ -46,29 +50,30 @@ def level_shapes(shape: tuple[int, ...]) -> dict[tuple[int, ...], int]:
 
 
 class _Resolution:
-    """The two images of each pair at one size, real and made comparable."""
+    """This holds the two images of each pair at one size, real and made comparable."""
 
     def __init__(self, reference: Spectra, moving: Spectra, shape: tuple[int, ...], gain: Array) -> None:
-        self._moving, self._phase = moving.real_images(shape)
-        self._reference = namespace(self._moving).broadcast_to(
-            reference.real_images(shape)[0], self._moving.shape
+        self._reference, (self._moving, self._phase) = (
+            reference.real_images(shape)[0],
+            moving.real_images(shape),
         )
         self._transfers = []
         if (transfer := moving.transfer(shape)) is not None:
-            # A patch is too small to tell neighbouring lines apart: it sees the blurred transfer.
+            # A patch is too small to tell neighbouring lines apart: it sees a blurred transfer function.
             widths = (0,) + (max(shape) / 32,) * len(shape)
             blurred = scipy_module("ndimage", transfer).gaussian_filter(
                 transfer, widths, mode="nearest", truncate=3
             )
             self._transfers = [transfer, blurred]
         self.gain = gain
-        """What brings the moving images to the brightness of the reference."""
+        """This factor brings the moving images to the brightness of the reference."""
 
     def compare(self, fields: Array) -> tuple[Array, Array]:
-        """What the warped reference and the moving image share, and their difference."""
+        """Return what the warped reference and the moving image share, and their difference."""
         xp, axes = namespace(fields), tuple(range(1, self._moving.ndim))
         cubic = fields[0, 0].size <= MOST_CUBIC_PIXELS
-        predicted = xp.stack([warp(*pair, cubic=cubic) for pair in zip(self._reference, fields, strict=True)])
+        references = xp.broadcast_to(self._reference, (len(fields), *fields.shape[2:]))
+        predicted = xp.stack([warp(*pair, cubic=cubic) for pair in zip(references, fields, strict=True)])
         if self._transfers:
             kspace = to_kspace(predicted * self._phase, axes)
             predicted, unaliased = (
@@ -85,7 +90,7 @@ class _Resolution:
 
 @dataclass(frozen=True)
 class Pass:
-    """One round of patches. `field` (image, axis, *nodes) leads from the moving image to the reference."""
+    """After one round of patches, `field` (image, axis, *nodes) leads from moving image to reference."""
 
     bending: BendingEnergy
     equations: NormalEquations
@@ -94,47 +99,42 @@ class Pass:
 
 
 def _history(field: Array, step: Array) -> Array:
-    """(2, image, *nodes): how far `field` departs from its neighbours' mean, and the length of `step`."""
+    """Measure (2, image, *nodes) how far `field` departs from its local mean, and how long `step` is."""
     ndimage, box = scipy_module("ndimage", field), (1, 1) + (3,) * (field.ndim - 2)
     squares = (namespace(field).stack([field - ndimage.uniform_filter(field, box), step]) ** 2).sum(2)
     return ndimage.uniform_filter(squares, box).clip(0) ** 0.5
 
 
 def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
-    """Each pass in turn. Displacements are in pixels of the input; coarser levels keep their say."""
+    """Yield each pass, in pixels of the input. The equations of coarser levels stay in force."""
     xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
-    shapes = level_shapes(extent)
+    shapes, count = level_shapes(extent), max(len(pairs.reference), len(pairs.moving))
     reference = Spectra(pairs.reference, pairs.reference_transfer, list(shapes)[-1]).completed()
     moving = Spectra(pairs.moving, pairs.moving_transfer, list(shapes)[-1])
-    field = step = xp.zeros((len(pairs.moving), len(extent)) + (1,) * len(extent), xp.float32)
+    field = step = xp.zeros((count, len(extent)) + (1,) * len(extent), xp.float32)
     equations: NormalEquations | None = None
     gain = 1
-    for shape, count in shapes.items():
+    for shape, rounds in shapes.items():
         level = _Resolution(reference, moving, shape, gain)
         nodes = tuple(side // STRIDE for side in shape)
         spacing = tuple(whole / side for whole, side in zip(extent, shape, strict=True))
         bending = BendingEnergy(nodes, extent, xp)
         field, step = (interpolate(each, nodes, to_pixels=False) for each in (field, step))
-        carried = equations.spread(nodes) if equations else None
-        for _ in range(count):
+        carried = equations.on_nodes(nodes) if equations else None
+        for _ in range(rounds):
             dense = interpolate(scale_components(field, tuple(1 / side for side in spacing)), shape, True)
             planes = Planes(*level.compare(dense), spacing, _history(field, step) / max(spacing))
             equations = planes.equations([weigh(patches) for patches in planes.patches])
             equations = equations + carried if carried else equations
-            step = bending.solve(
-                NormalEquations(equations.precision, equations.rhs + bending.restoring(field))
-            )
-            field, equations, carried = (
-                field + step,
-                equations.after(step),
-                carried.after(step) if carried else None,
-            )
+            step = bending.solve(equations.precision, equations.rhs - bending.gradient(field))
+            field, equations = field + step, equations.after(step)
+            carried = carried.after(step) if carried else None
             yield Pass(bending, equations, step, field)
         gain = level.gain
 
 
 def _to_reference(pairs: Pairs, weigh: Weigh) -> Array:
-    """The fields from each moving image to its reference, at two pixels a node."""
+    """Return the fields from each moving image to its reference, at two pixels a node."""
     for latest in passes(pairs, weigh):
         field = latest.field
     shape = tuple(2 * count for count in field.shape[2:])
@@ -143,16 +143,13 @@ def _to_reference(pairs: Pairs, weigh: Weigh) -> Array:
 
 
 def register_kspace(pairs: Pairs, weigh: Weigh = plain_weights) -> Array:
-    """Fields (image, axis, [z,] y, x) in pixels, from the reference to each moving image.
+    """Return fields (image, axis, [z,] y, x) in pixels, from the reference to the moving image of each pair.
 
     A complete image is the one to be warped. If neither is, each takes a turn, and the fields are averaged.
     """
-    xp, shape, found = namespace(pairs.moving), pairs.moving.shape, []
+    xp, found = namespace(pairs.moving), []
     if pairs.reference_transfer is None or pairs.moving_transfer is not None:
         found.append(xp.stack([invert(field, rounds=5) for field in _to_reference(pairs, weigh)]))
     if pairs.reference_transfer is not None:
-        reference, transfer = (
-            xp.broadcast_to(each, shape) for each in (pairs.reference, pairs.reference_transfer)
-        )
-        found.append(_to_reference(Pairs(pairs.moving, reference, pairs.moving_transfer, transfer), weigh))
-    return resize_fields(sum(found) / len(found), shape[1:])
+        found.append(_to_reference(pairs.swapped(), weigh))
+    return resize_fields(sum(found) / len(found), pairs.moving.shape[1:])

@@ -4,6 +4,7 @@ Convolving k-space with a phase-modulated taper is windowing the zero-filled ima
 small Fourier transform of a window. To first order, the all-pass filter exp(-2 pi i k.u) leaves the
 residual difference(k) - u . gradient(k) in a patch. The flow u minimises its weighted squares, and the
 weight of each frequency is all that remains to be chosen, by a rule or by a network.
+The tapering follows Küstner et al., IEEE TMI 40:3686, 2021.
 """
 
 from dataclasses import dataclass
@@ -15,19 +16,20 @@ from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.motion.lap.nodes import NormalEquations
 
 STRIDE = 4
-"""Pixels between the centres of patches, and from a centre to the first zero of its window."""
+"""The centres of patches lie this many pixels apart, and a window falls to zero as far from its centre."""
 
 FREQUENCIES = [
     (ky, kx) for ky in range(4) for kx in range(-3, 4) if (ky, kx) >= (0, 0) and ky**2 + kx**2 <= 10
 ]
-"""In cycles a window. Images are real here, so half of the plane says everything."""
+"""They count cycles a window. Images are real here, so half of the plane says everything."""
 
 _DERIVATIVE = [0.024, -0.115, 0.327, -0.905, 0, 0.905, -0.327, 0.115, -0.024]
+"""This filter differentiates to within 2% up to two thirds of the Nyquist frequency."""
 
 
 @cache
 def _transform() -> np.ndarray:
-    """(real and imaginary frequency, pixel of a window). Brightness goes to frequency 0 alone."""
+    """Return the windowed DFT (part and frequency, pixel), which sends the mean to frequency 0 alone."""
     y, x = (np.indices((2 * STRIDE - 1,) * 2).reshape(2, -1) - STRIDE + 1) * np.pi / STRIDE
     window = np.cos(y / 2) * np.cos(x / 2)
     window /= window.sum()
@@ -37,7 +39,7 @@ def _transform() -> np.ndarray:
 
 
 def taper(images: Array) -> Array:
-    """(2, frequency, ..., y / STRIDE, x / STRIDE): real and imaginary patches of periodic images."""
+    """Return the real and imaginary patches (2, frequency, ..., y / STRIDE, x / STRIDE) of periodic images."""
     xp, (rows, columns) = namespace(images), images.shape[-2:]
     padded = xp.concatenate([images[..., -1:, :], images, images[..., :2, :]], -2)
     padded = xp.concatenate([padded[..., -1:], padded, padded[..., :2]], -1)
@@ -50,7 +52,7 @@ def taper(images: Array) -> Array:
 
 @dataclass(frozen=True)
 class Patches:
-    """The tapered k-space of image pairs, over all parallel planes of each pair.
+    """This is the tapered k-space of image pairs, over all parallel planes of each pair.
 
     `common` and `difference` are (2, frequency, image, patch): what the reference and the moving image
     share, and the second minus the first. `gradient` holds `common`'s derivative along each axis.
@@ -60,15 +62,15 @@ class Patches:
     difference: Array
     gradient: list[Array]
     history: Array
-    """(2, image, patch) in pixels: how sharply the field so far bends here, and how far it last moved."""
+    """It says in pixels (2, image, patch) how sharply the field so far bends, and how far it last moved."""
     size: int
-    """Pixels along the longest side of the images."""
+    """The images have this many pixels along their longest side."""
 
     def equations(self, weights: Array, damping: Array) -> tuple[list[list[Array]], list[Array]]:
-        """The entries (image, patch) of each patch's precision and rhs.
+        """Return the entries (image, patch) of precision = damping G^H W G and of rhs = G^H W difference.
 
-        `weights` is (frequency, image, patch); `damping` (image, patch) shortens the flow. Arrays and
-        PyTorch tensors both serve.
+        G is the gradient and W the `weights` (frequency, image, patch); `damping` (image, patch) shortens
+        the flow. Arrays and PyTorch tensors both serve.
         """
         weighted = [weights * along for along in self.gradient]
         axes = range(len(weighted))
@@ -80,12 +82,12 @@ class Patches:
 
 
 def power(patches: Array) -> Array:
-    """(frequency, image, patch) squared magnitudes, kept above the rounding of images of brightness 1."""
+    """Return squared magnitudes (frequency, image, patch), kept above the rounding of images near 1."""
     return patches[0] ** 2 + patches[1] ** 2 + 1e-8
 
 
 def plain_weights(patches: Patches) -> tuple[Array, Array]:
-    """Weights and damping by rule: the more the images differ, the less a frequency counts."""
+    """Choose weights and damping by rule: the more the images differ, the less a frequency counts."""
     mismatch = power(patches.difference)
     typical = mismatch.mean(2, keepdims=True)
     local = (mismatch / typical).mean(0)
@@ -93,7 +95,7 @@ def plain_weights(patches: Patches) -> tuple[Array, Array]:
 
 
 class Planes:
-    """The patches of images (image, [z,] y, x) in each orientation: one in 2D, three orthogonal in 3D."""
+    """This holds the patches of images (image, [z,] y, x) in one orientation in 2D, and in three in 3D."""
 
     def __init__(self, common: Array, difference: Array, spacing: tuple[float, ...], history: Array) -> None:
         """`spacing` is the size of a pixel in the unit of the flows; `history` is (2, image, *nodes)."""
@@ -116,7 +118,7 @@ class Planes:
             self.patches.append(Patches(terms[0], terms[1], list(terms[2:]), past, max(common.shape[1:])))
 
     def equations(self, weights: list[tuple[Array, Array]]) -> NormalEquations:
-        """The sum over orientations, given the weights and damping of each one's patches."""
+        """Sum the equations over the orientations, given the weights and damping of each one's patches."""
         parts = []
         for normal, (patches, chosen) in enumerate(zip(self.patches, weights, strict=True)):
             precision, rhs = patches.equations(*chosen)

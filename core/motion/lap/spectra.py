@@ -2,24 +2,11 @@
 
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
 from mocostream.core.fourier import centred, to_image, to_kspace
-
-PHASE_CYCLES = 3.0
-"""Phase that changes more slowly than this, in cycles a view, is the scanner's and is removed."""
+from mocostream.core.motion.phase import smooth_phase
 
 COMPLETION_STEPS = 16
 TV_WEIGHT = 0.008
-"""The weight of total variation in the completion, for images whose tissue has brightness 1."""
-
-
-def smooth_phase(kspace: Array) -> Array:
-    """The unit phasor of the slowly changing phase in each image of `kspace` (image, [z,] y, x)."""
-    xp, axes = namespace(kspace), tuple(range(1, kspace.ndim))
-    for axis in axes:
-        cycles = xp.arange(kspace.shape[axis], dtype=xp.float32) - kspace.shape[axis] // 2
-        bell = xp.exp(-0.5 * (cycles / PHASE_CYCLES) ** 2)
-        kspace = kspace * bell.reshape((-1,) + (1,) * (kspace.ndim - axis - 1))
-    smooth = to_image(kspace, axes)
-    return ratio(smooth, abs(smooth))
+"""The weight is for tissue of brightness 1. LAPNet's shipped weights were trained with these two."""
 
 
 def _flattened(images: Array, weight: Array) -> Array:
@@ -34,9 +21,9 @@ def _flattened(images: Array, weight: Array) -> Array:
 
 
 class Spectra:
-    """The centre of the k-space of images (image, [z,] y, x), in no particular unit of brightness.
+    """This holds the centre of the k-space of images (image, [z,] y, x), each scaled to a peak of 1.
 
-    A transfer is the centred spectrum of an image's point-spread function, and None if that is complete.
+    A transfer function is the centred spectrum of an image's PSF, and None for a fully sampled image.
     """
 
     def __init__(self, images: Array, transfer: Array | None, largest: tuple[int, ...]) -> None:
@@ -57,13 +44,17 @@ class Spectra:
         return None if self._transfer is None else centred(self._transfer, shape)
 
     def real_images(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        """The images at `shape` without their smooth phase, and that phase."""
+        """Return the images at `shape` without their smooth phase, and that phase."""
         kspace = centred(self._kspace, shape)
         phase = smooth_phase(kspace) if self._has_phase else 1
         return (to_image(kspace, self._axes) * phase.conjugate()).real, phase
 
     def completed(self) -> "Spectra":
-        """With the gaps filled as far as a few accelerated steps toward a flat, non-negative image do."""
+        """Fill the gaps in k-space by compressed sensing.
+
+        A few steps of FISTA (Beck and Teboulle, SIAM J. Imaging Sci. 2:183, 2009) lower
+        |transfer F (phase x) - kspace|² / 2 + TV_WEIGHT TV(x) over real x >= 0.
+        """
         if self._transfer is None:
             return self
         shape, axes, xp = self._kspace.shape[1:], self._axes, namespace(self._kspace)

@@ -8,7 +8,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.metrics import nrmse
 from mocostream.core.simulation.phantoms import torso
-from mocostream.core.simulation.undersampling import poisson_disc, zero_filled
+from mocostream.core.simulation.undersampling import poisson_disc, undersampled
 from mocostream.models.training.augment import SIDE, random_view, seen_through
 from mocostream.models.training.data import Series, read_series, split
 
@@ -86,9 +86,9 @@ def test_poisson_discs_have_their_acceleration_and_keep_their_distance(accelerat
     assert acceleration < 8 or not (mask[:8, 1:] & mask[:8, :-1]).any()
 
 
-@pytest.mark.parametrize("pattern", ["blade", "radial", "poisson", "lines"])
+@pytest.mark.parametrize("pattern", ["blades", "radial", "poisson", "cartesian"])
 def test_a_coverage_describes_its_zero_filled_image(pattern):
     rng = np.random.default_rng(0)
     truth = torso(64, rng)
-    image, coverage = zero_filled(truth, pattern, 6, 64, rng)
+    image, coverage = undersampled(truth, pattern, 6, 64, rng)
     assert nrmse(abs(to_image(to_kspace(truth) * coverage)), abs(image)) < 0.7 * nrmse(truth, abs(image))

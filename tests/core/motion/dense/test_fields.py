@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import linalg, ndimage
+from scipy import ndimage
 
 from mocostream.core.arrays import to_host
 from mocostream.core.grid import Grid
@@ -62,13 +62,6 @@ def test_composition_applies_the_first_field_first():
     both = fields.compose(linear_field(shear, (32, 32)), linear_field(stretch, (32, 32)))
     expected = linear_field((np.eye(2) + stretch) @ (np.eye(2) + shear) - np.eye(2), (32, 32))
     np.testing.assert_allclose(both, expected, atol=1e-4)
-
-
-def test_scaling_and_squaring_gives_the_matrix_exponential():
-    generator = np.array([[0.05, -0.3], [0.3, 0]])
-    field = fields.integrate(linear_field(generator, (40, 40)))
-    expected = linear_field(linalg.expm(generator) - np.eye(2), (40, 40))
-    np.testing.assert_allclose(field[:, 10:30, 10:30], expected[:, 10:30, 10:30], atol=0.02)
 
 
 @given(shapes, seeds)

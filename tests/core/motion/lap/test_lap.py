@@ -57,16 +57,18 @@ def test_the_filter_in_image_space_gives_the_shift(shift):
     np.testing.assert_allclose(np.median(flow.reshape(len(shift), -1), 1), shift, atol=0.06)
 
 
-def test_the_smoother_agrees_with_a_dense_solve():
+def test_the_smooth_field_agrees_with_a_dense_solve():
     rng, nodes = np.random.default_rng(0), (4, 6)
     roots = rng.standard_normal((1, 2, 2, *nodes)).astype(np.float32)
     equations = NormalEquations(30 * np.einsum("nacyx,nbcyx->nabyx", roots, roots), roots[:, 0] + 1)
     bending = BendingEnergy(nodes, (32, 48), np)
     units = np.eye(48, dtype=np.float32).reshape(48, 2, *nodes)
-    matrix = (equations.product(units) - bending.restoring(units)).reshape(48, 48)
+    matrix = (equations.product(units) + bending.gradient(units)).reshape(48, 48)
     np.testing.assert_allclose(matrix, matrix.T, atol=1e-3)
     exact = np.linalg.solve(matrix, equations.rhs.ravel())
-    np.testing.assert_allclose(bending.solve(equations).ravel(), exact, atol=0.01 * abs(exact).max())
+    np.testing.assert_allclose(
+        bending.solve(equations.precision, equations.rhs).ravel(), exact, atol=0.01 * abs(exact).max()
+    )
 
 
 @given(st.integers(3, 12), st.integers(4, 40))
