@@ -112,7 +112,7 @@ def _fields(
     refine: bool,
     backward: bool,
 ) -> Tensor:
-    """Return fields (frame, 2, y, x) in pixels of the last shape, for the spectra of a reference and a sequence."""
+    """Return fields (frame, 2, y, x) in pixels of the last shape, for a reference and a sequence."""
     velocities = None
     for shape in shapes:
         (reference, theirs), (moving, ours) = (_tensors(spectra, shape) for spectra in sides)

@@ -24,7 +24,7 @@ BINS = len(FREQUENCIES)
 
 
 def untrained(seed: int, width: int = 96, depth: int = 3) -> Weights:
-    """Make a network of `depth` layers of `width` channels that starts as plain Local All-Pass registration."""
+    """Make a network of `depth` layers of `width` channels that starts as plain LAP registration."""
     rng, arrays = np.random.default_rng(seed), {}
     for layer in range(depth):
         local, overall = (width, width) if layer else (4 * BINS + 2, 2 * BINS + 3)

@@ -46,7 +46,7 @@ def doubled(fields: Tensor) -> Tensor:
 
 
 def exponential(velocities: Tensor) -> Tensor:
-    """Integrate stationary velocities over unit time by scaling and squaring (Arsigny et al., MICCAI 2006)."""
+    """Integrate stationary velocities over unit time by scaling and squaring (Arsigny et al., 2006)."""
     fields = velocities / 2**SQUARINGS
     for _ in range(SQUARINGS):
         fields = fields + warped(fields, fields)

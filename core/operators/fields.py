@@ -8,54 +8,42 @@ import numpy as np
 
 from mocostream.core.arrays import Array, along_axes, namespace, scipy_module
 from mocostream.core.grid import Grid
-from mocostream.core.operators.interpolation import CubicTaps, LinearTaps, tap_matrix
+from mocostream.core.operators.interpolation import (
+    CubicInterpolation,
+    LinearInterpolation,
+    interpolation_matrix,
+)
 
 SMALLEST_JACOBIAN = 0.05
 """Tissue is never squeezed to less than this share of its area or volume."""
 
 
-class Warp:
-    """The linear map from image(u) to image(u + field(u)), and its exact adjoint.
-
-    So `forward` pulls a moved image back to the reference. Images are (..., [z,] y, x), float32 or
-    complex64. Interpolation is linear or, if `cubic`, Catmull-Rom.
-    """
-
-    def __init__(self, field: Array, cubic: bool = False) -> None:
-        self.shape = field.shape[1:]
-        self._taps = (CubicTaps if cubic else LinearTaps)(pixel_indices(field) + field, self.shape)
-
-    def forward(self, images: Array) -> Array:
-        warped = [self._taps.forward(image) for image in images.reshape(-1, *self.shape)]
-        return namespace(images).stack(warped).reshape(images.shape)
-
-    def adjoint(self, images: Array) -> Array:
-        result = namespace(images).zeros(images.shape, images.dtype)
-        for image, target in zip(
-            images.reshape(-1, *self.shape), result.reshape(-1, *self.shape), strict=True
-        ):
-            self._taps.add_adjoint(image, target)
-        return result
-
-
 def pixel_indices(field: Array) -> Array:
-    """Each pixel's own index, shaped and ordered like `field`."""
-    xp = namespace(field)
-    return xp.indices(field.shape[1:], xp.float32)[::-1]
+    """Give each pixel's own index, shaped and ordered like `field`."""
+    return namespace(field).indices(field.shape[1:], np.float32)[::-1]
 
 
 def warp(images: Array, field: Array, cubic: bool = False) -> Array:
-    """`images` (..., [z,] y, x) sampled at u + field(u)."""
-    return Warp(field, cubic).forward(images)
+    """Sample `images` (..., [z,] y, x) at u + field(u), which brings a moved image back to the reference."""
+    interpolation = CubicInterpolation if cubic else LinearInterpolation
+    return interpolation(pixel_indices(field) + field, field.shape[1:]).forward(images)
+
+
+def field_at(field_mm: Array, view: Grid, places_mm: Array) -> Array:
+    """Evaluate a field (axis, *any shape) over `view` at the points of another (axis, [z,] y, x) grid."""
+    own = view.resized(*field_mm.shape[1:])
+    axes = zip(places_mm, own.spacing_mm[::-1], own.shape[::-1], strict=True)
+    indices = namespace(field_mm).stack([place * (1 / step) + size // 2 for place, step, size in axes])
+    return LinearInterpolation(indices, own.shape).forward(field_mm)
 
 
 def compose(first: Array, then: Array) -> Array:
-    """The field that moves tissue by `first`, and from there by `then`."""
+    """Give the field that moves tissue by `first`, and from there by `then`."""
     return first + warp(then, first)
 
 
 def invert(field: Array, rounds: int = 8) -> Array:
-    """The field that brings tissue back, by fixed-point iteration.
+    """Give the field that brings tissue back, by fixed-point iteration (Chen et al., Med Phys 35:81, 2008).
 
     The steps are damped, so that they also converge where tissue is stretched up to threefold.
     """
@@ -68,16 +56,8 @@ def invert(field: Array, rounds: int = 8) -> Array:
     return inverse
 
 
-def integrate(velocity: Array, squarings: int = 6) -> Array:
-    """The field that a stationary velocity reaches in unit time, by scaling and squaring."""
-    field = velocity / 2**squarings
-    for _ in range(squarings):
-        field = compose(field, field)
-    return field
-
-
 def jacobian_determinant(field: Array) -> Array:
-    """([z,] y, x) by which the map u + field(u) enlarges tissue. It folds where this is not positive."""
+    """Give det(I + grad field), by which tissue is enlarged. The field folds where this is not positive."""
     xp = namespace(field)
     rows = [list(xp.gradient(component))[::-1] for component in field]
     for axis, row in enumerate(rows):
@@ -90,7 +70,7 @@ def jacobian_determinant(field: Array) -> Array:
 
 
 def remove_folds(field: Array) -> Array:
-    """`field`, smoothed around its folds until its Jacobian is `SMALLEST_JACOBIAN` at least."""
+    """Smooth `field` around its folds until its Jacobian is `SMALLEST_JACOBIAN` at least."""
     xp, ndimage = namespace(field), scipy_module("ndimage", field)
     if not xp.isfinite(field).all():
         raise ValueError("a displacement is not finite")
@@ -104,35 +84,37 @@ def remove_folds(field: Array) -> Array:
 
 
 def linear_resize(array: Array, shape: tuple[int, ...]) -> Array:
-    """Linear interpolation of the last axes to `shape`, over the same view and about pixel N // 2."""
+    """Interpolate the last axes linearly to `shape`, over the same view and about pixel N // 2."""
     xp, given = namespace(array), array.shape[-len(shape) :]
     if given == tuple(shape):
         return array
     matrices = [
-        xp.asarray(tap_matrix((np.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False))
+        xp.asarray(
+            interpolation_matrix((np.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False)
+        )
         for old, new in zip(given, shape, strict=True)
     ]
     return along_axes(matrices, array)
 
 
 def scale_components(fields: Array, factors: tuple[float, ...]) -> Array:
-    """`fields` (..., axis, [z,] y, x) times `factors` in array order: a grid's spacing turns pixels to mm."""
+    """Multiply `fields` (..., axis, [z,] y, x) by `factors` in array order, such as a grid's spacing."""
     xp = namespace(fields)
     return fields * xp.asarray(factors[::-1], xp.float32).reshape((-1,) + (1,) * len(factors))
 
 
 def resize_fields(fields: Array, shape: tuple[int, ...]) -> Array:
-    """`fields` (..., axis, [z,] y, x) on another grid over the same view, in that grid's pixels."""
+    """Bring `fields` (..., axis, [z,] y, x) onto another grid over the same view, in that grid's pixels."""
     factors = tuple(new / old for new, old in zip(shape, fields.shape[-len(shape) :], strict=True))
     return linear_resize(scale_components(fields, factors), shape)
 
 
 def in_pixels(fields_mm: Array, grid: Grid) -> Array:
-    """Fields in mm, of any resolution over `grid`'s view, in their own pixels."""
+    """Convert fields in mm, of any resolution over `grid`'s view, to their own pixels."""
     own = grid.resized(*fields_mm.shape[-len(grid.shape) :])
     return scale_components(fields_mm, tuple(1 / step for step in own.spacing_mm))
 
 
 def in_mm(fields: Array, grid: Grid) -> Array:
-    """The reverse of `in_pixels`."""
+    """Undo `in_pixels`."""
     return scale_components(fields, grid.resized(*fields.shape[-len(grid.shape) :]).spacing_mm)

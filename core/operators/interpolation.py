@@ -1,24 +1,24 @@
-"""Sampling images between their pixels, each way with its exact adjoint.
+"""Sampling images between their pixels, linearly or by Catmull-Rom cubics.
 
 Positions are (axis, *points) pixel indices, components x, y[, z]. An image repeats its edge outward.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, on_host, scipy_module
+from mocostream.core.arrays import Array, along_axes, namespace, on_host, scipy_module
+from mocostream.core.operators.base import LinearOperator
 
 BLOCK = 2**16
-"""Points that the host interpolates at once, so that they stay in its cache."""
-NEUTRAL_FRACTION = 0.5 - 12**-0.5
-"""This far between two pixels, linear interpolation blurs as much as it does on average."""
+"""The host interpolates this many points at once, so that their temporaries stay in a 2 MB cache."""
 
 
 def _taps(position: Array, size: int, cubic: bool) -> tuple[Array, Array]:
-    """(tap, point) indices along one axis, and their linear or Catmull-Rom weights."""
+    """Give the indices (tap, point) along one axis, and their weights (Keys, IEEE TASSP 29:1153, 1981)."""
     xp = namespace(position)
     position = position.astype(xp.float32, copy=False).clip(0, size - 1)
     below = xp.floor(position)
@@ -32,20 +32,34 @@ def _taps(position: Array, size: int, cubic: bool) -> tuple[Array, Array]:
     return (below.astype(xp.int32) + steps).clip(0, size - 1), xp.stack(shares)
 
 
-def tap_matrix(position: np.ndarray, size: int, cubic: bool = True) -> np.ndarray:
-    """(point, size) interpolation along one axis."""
+def interpolation_matrix(position: np.ndarray, size: int, cubic: bool = True) -> np.ndarray:
+    """Give the matrix (point, size) that interpolates along one axis."""
     matrix = np.zeros((len(position), size), np.float32)
     for columns, shares in zip(*_taps(position, size, cubic), strict=True):
         matrix[np.arange(len(position)), columns] += shares
     return matrix
 
 
-class CubicTaps:
-    """Catmull-Rom interpolation of one real or complex image of `shape`."""
+class Separable(LinearOperator):
+    """This multiplies each of the last axes by its own real (new, old) matrix, on the device of `like`."""
+
+    def __init__(self, matrices: Sequence[np.ndarray], like: Array) -> None:
+        self._matrices = [namespace(like).asarray(matrix) for matrix in matrices]
+        self._transposed = [matrix.T.copy() for matrix in self._matrices]
+
+    def forward(self, values: Array, /) -> Array:
+        return along_axes(self._matrices, values)
+
+    def adjoint(self, values: Array, /) -> Array:
+        return along_axes(self._transposed, values)
+
+
+class CubicInterpolation(LinearOperator):
+    """This takes real or complex images (..., *shape) to (..., *points), by one sparse matrix."""
 
     def __init__(self, positions: Array, shape: tuple[int, ...]) -> None:
-        xp = namespace(positions)
-        self._points, count = positions.shape[1:], positions[0].size
+        xp, count = namespace(positions), positions[0].size
+        self._shape, self._points = shape, positions.shape[1:]
         columns, weights = xp.zeros((1, count), xp.int32), xp.ones((1, count), xp.float32)
         for size, position in zip(shape, positions[::-1], strict=True):
             indices, shares = _taps(position.ravel(), size, cubic=True)
@@ -56,59 +70,76 @@ class CubicTaps:
         self._matrix = scipy_module("sparse", positions).csr_matrix(entries, shape=(count, prod(shape)))
         self._transposed = self._matrix.T
 
-    def forward(self, image: Array) -> Array:
-        return (self._matrix @ image.ravel()).reshape(self._points)
+    def forward(self, images: Array, /) -> Array:
+        return _times(self._matrix, images, self._shape, self._points)
 
-    def add_adjoint(self, values: Array, image: Array) -> None:
-        image += (self._transposed @ values.ravel()).reshape(image.shape)
+    def adjoint(self, values: Array, /) -> Array:
+        return _times(self._transposed, values, self._points, self._shape)
 
 
-class LinearTaps:
-    """Linear interpolation of one real or complex image of `shape`. It is quick to set up."""
+def _times(matrix: Array, values: Array, given: tuple[int, ...], made: tuple[int, ...]) -> Array:
+    rows = [matrix @ row for row in values.reshape(-1, prod(given))]
+    return _joined(rows).reshape(values.shape[: -len(given)] + made)
+
+
+def _joined(pieces: list[Array]) -> Array:
+    return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concatenate(pieces)
+
+
+class LinearInterpolation(LinearOperator):
+    """This does the same linearly. It needs no matrix, so it is small and quick to set up."""
 
     def __init__(self, positions: Array, shape: tuple[int, ...]) -> None:
-        xp = namespace(positions)
+        xp, self.shape, self._points = namespace(positions), shape, positions.shape[1:]
         exact = xp.float32 if prod(shape) <= 2**24 else xp.float64
-        cells, self._fractions, positions = 0, [], xp.ascontiguousarray(positions)
-        for size, position in zip(shape, positions[::-1], strict=True):
+        cells, self._fractions = 0, []
+        for size, position in zip(shape, positions.reshape(len(shape), -1)[::-1], strict=True):
             below = xp.floor(position).clip(0, max(size - 2, 0))
             self._fractions.append((position - below).clip(0, 1).astype(xp.float32, copy=False))
             cells = cells * size + below.astype(exact, copy=False)
         self._cells = xp.asarray(cells, xp.int64)
         steps = [(0, prod(shape[axis + 1 :]) * (size > 1)) for axis, size in enumerate(shape)]
         self._offsets = [sum(corner) for corner in product(*steps)]
+        length = BLOCK if on_host(positions) else len(self._cells)
+        self._blocks = [slice(first, first + length) for first in range(0, len(self._cells), length)]
 
-    def forward(self, image: Array) -> Array:
-        cells, flat = self._cells.ravel(), image.ravel()
-        length, values = BLOCK if on_host(image) else len(cells), []
-        for block in (slice(first, first + length) for first in range(0, len(cells), length)):
-            fractions = [fraction.ravel()[block] for fraction in self._fractions[::-1]]
-            values += reduce(_blended, fractions, self._corners(flat, cells[block]))
-        return (values[0] if len(values) == 1 else namespace(image).concatenate(values)).reshape(
-            self._cells.shape
-        )
+    def forward(self, images: Array, /) -> Array:
+        values = []
+        for flat in namespace(images).ascontiguousarray(images).reshape(-1, prod(self.shape)):
+            for block in self._blocks:
+                fractions = [fraction[block] for fraction in self._fractions[::-1]]
+                values += reduce(_blended, fractions, self._corners(flat, self._cells[block]))
+        return _joined(values).reshape(images.shape[: -len(self.shape)] + self._points)
+
+    def adjoint(self, values: Array, /) -> Array:
+        images = namespace(values).zeros(values.shape[: -len(self._points)] + self.shape, values.dtype)
+        for row, image in zip(
+            values.reshape(-1, len(self._cells)), images.reshape(-1, *self.shape), strict=True
+        ):
+            self.add_adjoint(row, image)
+        return images
+
+    def add_adjoint(self, values: Array, image: Array) -> None:
+        """Add the adjoint of `values` (*points) to one contiguous `image`."""
+        parts = [(values.ravel(), image.reshape(-1))]
+        if image.dtype.kind == "c" and not on_host(image):  # CuPy scatters real numbers only.
+            parts = [(parts[0][0].real, parts[0][1].real), (parts[0][0].imag, parts[0][1].imag)]
+        for (part, target), block in product(parts, self._blocks):
+            shares = [part[block]]
+            for fraction in self._fractions:
+                shares = [side for share in shares for side in _divided(share, fraction[block])]
+            for offset, share in zip(self._offsets, shares, strict=True):
+                np.add.at(target[offset:], self._cells[block], share)
 
     def with_slopes(self, image: Array) -> tuple[Array, list[Array]]:
-        """The values, and their derivatives by each component of the positions."""
+        """Give the values of one image, and their derivatives by each component of the positions."""
         values = self._corners(image.ravel(), self._cells)
         slopes: list[list[Array]] = []
         for fraction in self._fractions[::-1]:
             rises = [above - below for below, above in zip(values[::2], values[1::2], strict=True)]
             values = [below + fraction * rise for below, rise in zip(values[::2], rises, strict=True)]
             slopes = [*(_blended(slope, fraction) for slope in slopes), rises]
-        return values[0], [slope[0] for slope in slopes]
-
-    def add_adjoint(self, values: Array, image: Array) -> None:
-        """`image` must be contiguous."""
-        flat, cells = image.reshape(-1), self._cells.ravel()
-        # CuPy scatters real numbers only.
-        parts = [(values.real, flat.real), (values.imag, flat.imag)] if image.dtype.kind == "c" else None
-        for part, target in parts or [(values, flat)]:
-            shares = [part]
-            for fraction in self._fractions:
-                shares = [side for share in shares for side in _divided(share, fraction)]
-            for offset, share in zip(self._offsets, shares, strict=True):
-                np.add.at(target[offset:], cells, share.ravel())
+        return values[0].reshape(self._points), [slope[0].reshape(self._points) for slope in slopes]
 
     def _corners(self, flat: Array, cells: Array) -> list[Array]:
         return [flat[offset:].take(cells) for offset in self._offsets]
@@ -121,57 +152,3 @@ def _divided(share: Array, fraction: Array) -> tuple[Array, Array]:
 
 def _blended(corners: list[Array], fraction: Array) -> list[Array]:
     return [low + fraction * (high - low) for low, high in zip(corners[::2], corners[1::2], strict=True)]
-
-
-class Oversampling:
-    """A finer copy of an image, sharpened so that `LinearTaps` of it come close to sinc interpolation.
-
-    With `round_only`, the corners of k-space are dropped.
-    """
-
-    def __init__(self, shape: tuple[int, ...], round_only: bool, like: Array) -> None:
-        factor = 2 if len(shape) == 2 else 1.5
-        self.shape, self.fine = shape, tuple(int(size * factor) for size in shape)
-        self.factors = tuple(fine / size for fine, size in zip(self.fine, shape, strict=True))
-        cycles = [np.fft.fftfreq(size) for size in shape]
-        responses = [
-            (np.exp(-2j * np.pi * NEUTRAL_FRACTION * k / factor) / np.sinc(k / factor) ** 2).astype(
-                np.complex64
-            )
-            for k, factor in zip(cycles, self.factors, strict=True)
-        ]
-        response = reduce(np.multiply.outer, responses)
-        if round_only:
-            response *= reduce(np.add.outer, [k**2 for k in cycles]) < 0.25
-        self._response = namespace(like).asarray(response)
-
-    def indices(self, offsets: Array) -> Array:
-        """Where points lie in the copy, given (axis, *points) pixels from the image's origin."""
-        axes = zip(offsets, self.shape[::-1], self.factors[::-1], strict=True)
-        return namespace(offsets).stack(
-            [offset * factor + (size // 2 * factor + NEUTRAL_FRACTION) for offset, size, factor in axes]
-        )
-
-    def forward(self, image: Array) -> Array:
-        xp, fft, real = namespace(image), scipy_module("fft", image), image.dtype.kind != "c"
-        spectrum = fft.rfftn(image, norm="forward") if real else fft.fftn(image, norm="forward")
-        spectrum *= self._response[..., : spectrum.shape[-1]]
-        for axis, (size, fine) in enumerate(
-            list(zip(self.shape, self.fine, strict=True))[: image.ndim - real]
-        ):
-            positive, negative = xp.split(spectrum, [(size + 1) // 2], axis)
-            gap = xp.zeros((*spectrum.shape[:axis], fine - size, *spectrum.shape[axis + 1 :]), xp.complex64)
-            spectrum = xp.concatenate([positive, gap, negative], axis)
-            spectrum = fft.ifft(spectrum, axis=axis, norm="forward", overwrite_x=True)
-        if real:
-            return fft.irfft(spectrum[..., : (self.shape[-1] + 1) // 2], self.fine[-1], norm="forward")
-        return spectrum
-
-    def adjoint(self, fine: Array) -> Array:
-        xp, fft, real = namespace(fine), scipy_module("fft", fine), fine.dtype.kind != "c"
-        spectrum = fft.rfft(fine)[..., : (self.shape[-1] + 1) // 2] if real else fine
-        for axis in reversed(range(fine.ndim - real)):
-            ends = [(self.shape[axis] + 1) // 2, self.fine[axis] - self.shape[axis] // 2]
-            spectrum = xp.concatenate(xp.split(fft.fft(spectrum, axis=axis), ends, axis)[::2], axis)
-        spectrum *= self._response[..., : spectrum.shape[-1]].conj()
-        return fft.irfftn(spectrum, self.shape) if real else fft.ifftn(spectrum, overwrite_x=True)

@@ -5,7 +5,7 @@ from math import prod
 from mocostream.core.arrays import Array, namespace
 from mocostream.core.fourier import to_kspace
 from mocostream.core.grid import Grid
-from mocostream.core.operators.density import density_weights
+from mocostream.core.operators.density import density_compensation
 from mocostream.core.operators.sampling import sampling
 
 
@@ -25,7 +25,7 @@ def zero_filled(grid: Grid, k: Array, data: Array, mask: Array, maps: Array | No
     mask = mask * near
     near[(0,) * near.ndim] = True  # A Fourier operator needs one sample, if only a masked one.
     k, data = k[near], data[:, near]
-    weights = density_weights(grid, k, mask[near]) / prod(grid.shape)
+    weights = density_compensation(grid, k, mask[near]) / prod(grid.shape)
     images = sampling(grid, k).adjoint(xp.concatenate([weights * data, weights[None]]))
     image = images[0] if maps is None else (maps.conj() * images[:-1]).sum(0)
     return image, to_kspace(images[-1], tuple(range(image.ndim))).real

@@ -1,4 +1,7 @@
-"""Limited-memory BFGS with a preconditioner, for NumPy and CuPy arrays."""
+"""Limited-memory BFGS with a preconditioner (Nocedal and Wright, Numerical Optimization, 2006, ch. 7).
+
+SciPy's takes neither a preconditioner nor CuPy arrays.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,6 +10,7 @@ from mocostream.core.arrays import Array
 
 MEMORY = 8
 SUFFICIENT_DECREASE = 1e-4
+"""That book advises 3 to 20 pairs, and this constant for the Armijo condition."""
 
 
 def minimise(
@@ -15,7 +19,7 @@ def minimise(
     precondition: Callable[[Array], Array],
     evaluations: int,
 ) -> Array:
-    """The best real vector after that many calls of `cost`, which gives a value and its gradient.
+    """Give the best real vector after that many calls of `cost`, which gives a value and its gradient.
 
     `precondition` is a symmetric guess at the inverse Hessian. It runs once a step.
     """
@@ -45,7 +49,7 @@ def minimise(
 def _direction(
     gradient: Array, guess: Array, scale: float, history: deque[tuple[Array, Array, Array, float]]
 ) -> Array:
-    """The two-loop recursion. The preconditioner is linear, so its results are combined, not recomputed."""
+    """Run the two-loop recursion. The preconditioner is linear, so its results are combined, not redone."""
     shares = []
     for step, change, guess_change, curvature in reversed(history):
         shares.append(step @ gradient / curvature)

@@ -157,7 +157,7 @@ def test_fields_come_with_each_blade_and_the_work_is_linear_in_them(monkeypatch)
         scan = simulate(replace(BREATHING, matrix=32, shots=blades, lines=8, golden=True, shift_px=1))
         chain = load_chain("nonrigid", ["refine_fields.effort=0.2"])
         messages = run_chain(chain, simulated_messages(scan), device="cpu", threads=1)
-        counts = [len(each.fields) for each in messages if isinstance(each, Motion)]
+        counts = [len(each.model.backward_mm) for each in messages if isinstance(each, Motion)]
         assert counts == sorted(counts) and set(counts) == set(range(1, blades + 1))
         return sum(evaluated) / blades
 

@@ -12,9 +12,10 @@ from mocostream.chains.api import reconstruct
 from mocostream.core import metrics
 from mocostream.core.operators.fields import invert, linear_resize, resize_fields, warp
 from mocostream.core.operators.zero_filling import zero_filled
+from mocostream.core.simulation.coils import coil_maps
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.random_objects import body, organs, smooth_flow
-from mocostream.core.simulation.scan import SimulatedScan, coil_maps, fitted, simulate
+from mocostream.core.simulation.scan import SimulatedScan, fitted, simulate
 from mocostream.core.simulation.undersampling import received, undersampled
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.models.registration import Method, register

@@ -1,51 +1,46 @@
-"""The misfit between the samples and a moving template, at one resolution.
+"""The data term of the fit, at one resolution: the sum over shots of |W_n (F_n S T_n template - data_n)|^2.
 
-Shot n shows the template at v + field_n(v). Tissue has a brightness of about 1.
+T_n follows from the lattice of shot n. The samples are scaled so that tissue has a brightness of about 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace, scipy_module
-from mocostream.core.fourier import centred
 from mocostream.core.grid import Grid
-from mocostream.core.motion.dense.encodings import Samples, encodings_of, places, shares_of_kspace
-from mocostream.core.motion.dense.lattice import LatticeToPoints
+from mocostream.core.motion.dense.encoding import Encoder
+from mocostream.core.motion.dense.lattice import to_points
+from mocostream.core.operators.base import LinearOperator
 from mocostream.core.operators.fields import scale_components
-from mocostream.core.operators.interpolation import LinearTaps, Oversampling
+from mocostream.core.operators.interpolation import LinearInterpolation
+from mocostream.core.samples import Samples
 
 REACH, FADE = 0.9, 0.15
-"""Samples fade out over this share of a level's k-space, up to that: warps bring finer detail in."""
+"""Samples fade out over this share of a coarse grid's k-space, up to that: warps bring finer detail in."""
 
 
 class DataTerm:
-    """The shots' samples within the k-space of `level`, divided by `brightness`.
+    """This holds the samples within the k-space of `grid`, divided by `brightness`.
 
     Samples within about `corner` steps of the centre count for less: changes of contrast show most there.
     """
 
-    def __init__(
-        self, shots: Sequence[Samples], grid: Grid, level: Grid, brightness: float, corner: float
-    ) -> None:
-        self.view, self.grid, self.xp = grid, level, namespace(shots[0].data)
-        self.encodings = encodings_of(shots, grid, level)
-        self.brightness = brightness
-        self.data = [each.data * (1 / brightness) for each in self.encodings]
-        self.noise = float(np.mean([(shot.noise / brightness) ** 2 for shot in shots]))
-        """The variance of a sample."""
-        self.weights = [each.mask * self._emphasis(each.k, corner) for each in self.encodings]
-        self.local: list[Array | None] = [None] * len(shots)
-        """Each blade's weights within its own coarse image."""
-        self.oversampling = Oversampling(level.shape, shots[0].maps is None, shots[0].data)
-        per_mm = tuple(1 / step for step in level.spacing_mm)
-        self.steps_per_mm = tuple(np.multiply(per_mm, self.oversampling.factors).tolist())
-        self._origins = [
-            self.oversampling.indices(scale_components(places(each, self.xp), per_mm))
-            for each in self.encodings
-        ]
-        self._to_points: dict[tuple[int, ...], list[LatticeToPoints]] = {}
+    def __init__(self, samples: Samples, grid: Grid, brightness: float, corner: float, real: bool) -> None:
+        self.view, self.grid, self.xp = samples.grid, grid, namespace(samples.data)
+        self._samples = replace(samples, data=samples.data * (1 / brightness))
+        self._area = prod(self.view.shape) / prod(grid.shape)
+        self.encoder = encoder = Encoder(self._samples, grid, real)
+        self.data = encoder.data
+        self.noise = (float(samples.noise) / brightness) ** 2
+        """This is the variance of a sample."""
+        self.weights = [shot.mask * self._emphasis(shot.k, corner) for shot in encoder.shots]
+        self.local: list[Array | None] = [None] * len(self.data)
+        """A blade may have further weights within its own coarse image."""
+        self._origins = [encoder.indices(encoder.points_mm(index)) for index in range(len(self.data))]
+        self._to_points: dict[tuple[int, ...], list[LinearOperator]] = {}
         self.density = self._density()
 
     def _emphasis(self, k: Array, corner: float) -> Array:
@@ -55,77 +50,67 @@ class DataTerm:
         return steps / (steps + corner**2) * ((REACH - outward) / FADE).clip(0, 1)
 
     def _density(self) -> Array:
-        """About the spectrum of the misfit's Hessian for the template, in the FFT's order."""
+        """Approximate the spectrum of the Hessian by the template, in the FFT's order."""
         xp, shape = self.xp, self.grid.shape
-        k = xp.concatenate([each.k.reshape(-1, len(shape)) for each in self.encodings])
+        k = xp.concatenate([shot.k.reshape(-1, len(shape)) for shot in self.encoder.shots])
         cells = k * xp.asarray(self.grid.fov_mm[::-1], np.float32) + xp.asarray(shape[::-1], np.float32) // 2
-        density = xp.zeros(shape, np.float32)
-        LinearTaps(cells.T, shape).add_adjoint(
-            xp.concatenate([each.ravel() for each in self.weights]), density
+        density = LinearInterpolation(cells.T, shape).adjoint(
+            xp.concatenate([w.ravel() for w in self.weights])
         )
         # Coils and warps spread each sample over its neighbours.
         density = (density + scipy_module("ndimage", k).uniform_filter(density, 3, mode="wrap")) / 2
-        return scipy_module("fft", k).ifftshift(density) * (prod(self.view.shape) ** 2 / prod(shape))
+        return scipy_module("fft", k).ifftshift(density) * (self._area**2 * prod(shape))
 
     def divide_lines(self, gains: np.ndarray | None) -> None:
-        """Take out the gains (line,) of the blades' lines."""
-        if gains is not None and all(len(each.mask) <= len(gains) for each in self.encodings):
-            factors = self.xp.asarray(1 / (self.brightness * gains[:, None]), np.float32)
-            self.data = [each.data * centred(factors, (len(each.mask), 1)) for each in self.encodings]
+        """Take the gains (line,) out of the data, if they are for blades of this width."""
+        if gains is not None and len(gains) == self._samples.mask.shape[1]:
+            self.data = self.encoder.select(self._samples.weighted(np.ones(1), gains[None]))
 
     def gridded(self) -> Array:
-        """The complex image of the samples as if nothing had moved."""
-        shares = shares_of_kspace(self.encodings, [each.mask for each in self.encodings], self.grid)
-        fine = self.xp.zeros(self.oversampling.fine, np.complex64)
-        for encoding, share, data, origins in zip(
-            self.encodings, shares, self.data, self._origins, strict=True
-        ):
-            LinearTaps(origins, fine.shape).add_adjoint(encoding.adjoint(share * data, False), fine)
-        return self.oversampling.adjoint(fine) * (prod(self.grid.shape) / prod(self.view.shape) ** 2)
+        """Give the image of the samples as if nothing had moved."""
+        return self.encoder.problem(list(map(self.encoder.warp, self._origins))).rhs / self._area
 
     def shift_curvature(self) -> float:
-        """The second derivative of one shot's misfit by a shift of the whole image, per square millimetre."""
+        """Give the second derivative of one shot's term by a shift of the whole image, per mm^2."""
         total = sum(
-            (energy(each.k, -1) * weights * (energy(data, 0) - len(data) * self.noise)).sum()
-            for each, weights, data in zip(self.encodings, self.weights, self.data, strict=True)
+            (energy(shot.k, -1) * weights * (energy(data, 0) - len(data) * self.noise)).sum()
+            for shot, weights, data in zip(self.encoder.shots, self.weights, self.data, strict=True)
         )
         return max(float(total), 0) * 8 * np.pi**2 / len(self.grid.shape) / len(self.data)
 
-    def _per_shot(self, lattices: Array) -> list[tuple[LatticeToPoints, Array, Array]]:
-        counts = lattices.shape[2:]
+    def _warps(self, lattices: Array) -> Iterator[tuple[LinearOperator, LinearOperator, LinearInterpolation]]:
+        """Yield for each shot F_n S, the map from its lattice to its points, and T_n."""
+        counts, shots = lattices.shape[2:], self.encoder.shots
         if counts not in self._to_points:
-            self._to_points[counts] = [LatticeToPoints(each, self.view, counts) for each in self.encodings]
-        steps = scale_components(lattices, self.steps_per_mm)
-        return list(zip(self._to_points[counts], self._origins, steps, strict=True))
+            self._to_points[counts] = [to_points(shot, self.view, counts) for shot in shots]
+        steps = scale_components(lattices, self.encoder.steps_per_mm)
+        for shot, spline, origins, lattice in zip(
+            shots, self._to_points[counts], self._origins, steps, strict=True
+        ):
+            yield shot.operator, spline, self.encoder.warp(origins + spline.forward(lattice))
 
     def predicted(self, template: Array, lattices: Array) -> list[Array]:
-        fine = self.oversampling.forward(template)
-        return [
-            encoding.forward(LinearTaps(origins + to_points.forward(lattice), fine.shape).forward(fine))
-            for encoding, (to_points, origins, lattice) in zip(
-                self.encodings, self._per_shot(lattices), strict=True
-            )
-        ]
+        fine = self.encoder.prepare.forward(template * self._area)
+        return [(operator @ warp).forward(fine) for operator, _, warp in self._warps(lattices)]
 
     def misfit(self, template: Array, lattices: Array) -> tuple[float, Array, Array]:
-        """The weighted squared residual, and half its gradients by the template and by the lattices."""
-        xp, fft, real = self.xp, scipy_module("fft", template), template.dtype.kind != "c"
-        fine = self.oversampling.forward(template)
+        """Give the value, and half its gradients by the template and by the lattices."""
+        xp, fft = self.xp, scipy_module("fft", template)
+        fine = self.encoder.prepare.forward(template * self._area)
         total, by_fine, by_lattices = 0, xp.zeros(fine.shape, fine.dtype), []
-        for index, (to_points, origins, lattice) in enumerate(self._per_shot(lattices)):
-            encoding, weights, local = self.encodings[index], self.weights[index], self.local[index]
-            taps = LinearTaps(origins + to_points.forward(lattice), fine.shape)
-            moved, slopes = taps.with_slopes(fine)
-            residual = encoding.forward(moved) - self.data[index]
+        for index, (operator, spline, warp) in enumerate(self._warps(lattices)):
+            weights, local = self.weights[index], self.local[index]
+            moved, slopes = warp.with_slopes(fine)
+            residual = operator.forward(moved) - self.data[index]
             if local is None:
                 weighted = weights * residual
             else:
                 roots = xp.sqrt(weights)
                 weighted = roots * fft.fft2(local * fft.ifft2(roots * residual))
             total += xp.vdot(residual, weighted).real.astype(np.float64)
-            gradient = encoding.adjoint(weighted, real)
-            taps.add_adjoint(gradient, by_fine)
-            gradient = gradient if real else gradient.conj()
-            by_lattices.append(to_points.adjoint(xp.stack([(gradient * slope).real for slope in slopes])))
-        by_steps = scale_components(xp.stack(by_lattices), self.steps_per_mm)
-        return float(total), self.oversampling.adjoint(by_fine), by_steps
+            gradient = operator.adjoint(weighted)
+            warp.add_adjoint(gradient, by_fine)
+            gradient = gradient.conj()
+            by_lattices.append(spline.adjoint(xp.stack([(gradient * slope).real for slope in slopes])))
+        by_steps = scale_components(xp.stack(by_lattices), self.encoder.steps_per_mm)
+        return float(total), self.encoder.prepare.adjoint(by_fine) * self._area, by_steps

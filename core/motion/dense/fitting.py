@@ -1,6 +1,8 @@
-"""Fitting fields to the k-space samples, together with a template image, from coarse and stiff to fine.
+"""The joint fit of a template image and one field a shot to the samples, from coarse and stiff to fine.
 
+This is generalised reconstruction in the manner of Odille et al. (MRM 60:146, 2008), without a sensor.
 The template lies in the mean geometry of the shots, and each field leads from its shot to the template.
+The constants were set by trial on simulated scans.
 """
 
 from collections.abc import Sequence
@@ -8,191 +10,192 @@ from math import ceil, prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace, scipy_module, to_host
-from mocostream.core.fourier import resample
+from mocostream.core.arrays import Array, energy, namespace
+from mocostream.core.fourier import resample, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.data_term import DataTerm
-from mocostream.core.motion.dense.encodings import Samples, coarser, turned_mesh
+from mocostream.core.motion.dense.encoding import check_channels, coarser
 from mocostream.core.motion.dense.lattice import (
     BendingBasis,
     Modes,
     at_pixels,
     node_counts,
-    node_places,
+    nodes_mm,
     with_nodes,
 )
-from mocostream.core.motion.dense.objective import Objective, Priors, variation
-from mocostream.core.motion.dense.problem import INVERSION_ROUNDS, field_at, inverted_mm
+from mocostream.core.motion.dense.model import Fields, inverted_mm
+from mocostream.core.motion.dense.objective import KNEE, Objective, Priors
 from mocostream.core.motion.dense.pyramid import Stage, pyramid_for
 from mocostream.core.motion.dense.residuals import LEAST_ERROR, Residuals
-from mocostream.core.operators.fields import compose, in_mm, in_pixels, invert, remove_folds
+from mocostream.core.motion.phase import smooth_phase
+from mocostream.core.operators.fields import field_at
+from mocostream.core.samples import Samples, ShotArrays
+from mocostream.core.solvers.differences import smoothed_total_variation
 
 FIRST_DEVIATION = 0.01
-"""Of the field of view: the motion that is expected before any is known."""
+"""Before any motion is known, it is expected to be this share of the field of view."""
 MODEL_ERROR = 0.05
-"""Relative to the tissue. With the noise, it scales the template's prior."""
+"""The model errs by this share of the tissue's brightness. With the noise, it scales the template's prior."""
 REDUCED_CURVATURE = 0.3
-"""Of the misfit's curvature, what remains once the template has given way."""
+"""This share of the data term's curvature by a field remains if the template may change too."""
 COMPLEX_SHARE = 0.03
 """Blades get a real template unless this share of their image's energy is imaginary."""
 IMAGINARY_WEIGHT = 30
-"""At most this many times the real part's total variation."""
+"""The total variation of the template's imaginary part weighs at most this many times the real one's."""
 
 
 class FieldFit:
-    """The estimate for the shots of one image, which can grow. `effort` and `stiffness` are 1 by default."""
+    """This is the estimate for the shots of one image, and can grow. `effort` and `stiffness` are factors."""
 
-    def __init__(self, first: Samples, grid: Grid, effort: float, stiffness: float) -> None:
-        self.pyramid, self._xp, self._grid = pyramid_for(first), namespace(first.data), grid
+    def __init__(self, first: ShotArrays, grid: Grid, effort: float = 1, stiffness: float = 1) -> None:
+        check_channels(first)
+        self.pyramid, self._xp, self._grid = pyramid_for(first.kind, grid), namespace(first.data), grid
         self.field_grid = coarser(grid, self.pyramid.field_size)
-        self.guess_grid = coarser(grid, self.pyramid.field_size // 2)
-        self._effort, self._stiffness = effort, stiffness
+        self._effort, self._stiffness, self._of_blades = effort, stiffness, first.kind.is_blade
         counts = node_counts(grid, self.pyramid.stages[0].nodes)
         self._lattices = self._xp.zeros((0, len(counts), *counts), np.float32)
-        self._shots: list[Samples] = []
-        self._brightness, self._error = 0.0, 0.0
+        self._shots: list[ShotArrays] = []
+        self._brightness, self._error, self._settled = 0.0, 0.0, 0
         self.template: Array = None
         self.weights = np.zeros(0)
-        """(shot,) from 0 to 1: how well a field explains each shot."""
+        """They say (shot,) from 0 to 1 how well a field explains each shot."""
         self.gains: np.ndarray | None = None
-        """(line,) by which each line of a blade exceeds the others."""
+        """Each line of a blade exceeds the others by its factor (line,)."""
 
     def __len__(self) -> int:
         return len(self._shots)
 
-    def add(self, shots: Sequence[Samples], fields_mm: Array) -> None:
-        """Take more shots, and first guesses (shot, axis, *any shape) that lead to them from shot 0."""
-        xp, grid = self._xp, self._grid
-        axes = node_places(grid, self._lattices.shape[2:])
-        nodes = turned_mesh(axes, 0, xp)
-        added = xp.stack([field_at(field, grid, nodes) for field in inverted_mm(fields_mm, grid)])
-        if len(self):
-            first = at_pixels(self._lattices[:1], self.field_grid)[0]
-            added = xp.stack([lattice + field_at(first, grid, nodes + lattice) for lattice in added])
-        self._lattices = xp.concatenate([self._lattices, added])
-        self._shots += shots
-        self.weights = np.concatenate([self.weights, np.ones(len(shots))])
+    def extend(self, shots: Sequence[ShotArrays], guess: Fields) -> None:
+        """Take those of `shots` that are new, with first fields from a `guess` whose reference is shot 0."""
+        if new := list(shots[len(self) :]):
+            nodes = nodes_mm(self._grid, self._lattices)
+            added = self._xp.stack(
+                [field_at(each, self._grid, nodes) for each in guess.backward_mm[len(self) :]]
+            )
+            if len(self):
+                added = self._followed_by(added, at_pixels(self._lattices[0], self.field_grid))
+            self._lattices = self._xp.concatenate([self._lattices, added])
+            self._shots += new
+            self.weights = np.concatenate([self.weights, np.ones(len(new))])
+            if self.gains is not None and any(len(shot.measured) > len(self.gains) for shot in new):
+                self.gains = None
 
-    def refine(self, stages: Sequence[Stage]) -> "FieldFit":
+    def sketch(self) -> None:
+        """Run the first stage, which is cheap enough to repeat while shots arrive."""
+        self._refine(self.pyramid.stages[:1])
+
+    def settle(self) -> None:
+        """Run all but the last stage, ahead of the last shot."""
+        self._refine(self.pyramid.stages[:-1])
+        self._settled = len(self)
+
+    def finish(self) -> None:
+        """Run what remains: little, if just one shot has come since `settle`."""
+        stages = self.pyramid.stages
+        if self._settled and len(self) == self._settled + 1:
+            self._place_last(stages[:-2])
+            stages = stages[-1:]
+        self._refine(stages)
+
+    def result(self, reference: int) -> tuple[Fields, np.ndarray]:
+        """Give the fields from the geometry of shot `reference`, and their nearest poses."""
+        fields = Fields(at_pixels(self._lattices, self.field_grid), self._grid).relative_to(reference)
+        if self.template is None:
+            return fields, np.zeros((len(self), 3))
+        return fields, fields.nearest_poses(abs(self._template_on(self.field_grid)))
+
+    def _refine(self, stages: Sequence[Stage]) -> None:
         """Improve the template and all the fields."""
-        level = None
+        term = None
         for stage in stages if len(self) > 1 else ():
             grid = coarser(self._grid, stage.size)
-            if level is None or level.grid != grid:
-                level = self._level(self._shots, grid)
-                if level is None:
-                    break
-                self.template = self._template_on(level.grid)
+            if term is None or term.grid != grid:
+                if (term := self._data_term(self._shots, grid)) is None:
+                    return
+                self.template = self._template_on(grid)
             if not stage.initial:
-                self._review(level, stage)
+                self._reweight(term, stage)
             lattices = with_nodes(self._lattices, grid, node_counts(grid, stage.nodes))
-            lattices = self._centred(lattices) if stage.initial else lattices
-            objective = self._objective(level, stage, lattices)
-            self.template, self._lattices = objective.improved(self.template, self._budget(stage))
-        if level:
-            self._review(level, stages[-1])
-        return self
+            if stage.initial:  # This brings the template nearer to the mean geometry.
+                mean = at_pixels(lattices.mean(0), self.field_grid)
+                lattices = self._followed_by(lattices, inverted_mm(mean, self._grid))
+            objective = self._objective(term, stage, lattices)
+            self.template, self._lattices = objective.minimised(self.template, self._budget(stage))
+        if term:
+            self._reweight(term, stages[-1])
 
-    def place_last(self, stages: Sequence[Stage]) -> None:
+    def _place_last(self, stages: Sequence[Stage]) -> None:
         """Improve the field of the last shot alone, against the template as it is."""
         lattice = self._lattices[-1:]
         for stage in stages:
-            if level := self._level(self._shots[-1:], coarser(self._grid, stage.size)):
+            if term := self._data_term(self._shots[-1:], coarser(self._grid, stage.size)):
                 lattice = with_nodes(lattice, self._grid, node_counts(self._grid, stage.nodes))
-                template = self._template_on(level.grid)
-                objective = self._objective(level, stage, lattice)
-                lattice = objective.improved(template, self._budget(stage), hold_template=True)[1]
+                objective, template = self._objective(term, stage, lattice), self._template_on(term.grid)
+                lattice = objective.minimised(template, self._budget(stage), hold_template=True)[1]
         self._lattices[-1:] = with_nodes(lattice, self._grid, self._lattices.shape[2:])
-
-    def fields_mm(self, reference: int) -> Array:
-        """(shot, axis, *field_grid.shape) without folds: tissue at u in `reference` lies at u + field(u)."""
-        backward = in_pixels(at_pixels(self._lattices, self.field_grid), self._grid)
-        backward = [remove_folds(field) for field in backward]
-        fields = [compose(backward[reference], invert(field, INVERSION_ROUNDS)) for field in backward]
-        fields[reference] *= 0
-        return in_mm(self._xp.stack([remove_folds(field) for field in fields]), self._grid)
-
-    def rigid_parts(self, fields_mm: Array) -> np.ndarray:
-        """(shot, 3) in-plane poses that come nearest to the fields over the tissue."""
-        if self.template is None:
-            return np.zeros((len(self), 3))
-        tissue = to_host(abs(self._template_on(self.field_grid))).ravel().astype(float) + 1e-9
-        tissue /= tissue.sum()
-        origins, shifts = self.field_grid.positions(), to_host(fields_mm).reshape(len(self), -1, len(tissue))
-        before = (origins[0] + 1j * origins[1]).ravel()
-        after = before + shifts[:, 0] + 1j * shifts[:, 1]
-        angles = np.angle(after @ (tissue * (before - before @ tissue).conj()))
-        shifts = after @ tissue - np.exp(1j * angles) * (before @ tissue)
-        return np.stack([shifts.real, shifts.imag, angles], 1)
 
     def _budget(self, stage: Stage) -> int:
         return 1 + ceil((stage.evaluations - 1) * self._effort)
 
-    def _centred(self, lattices: Array) -> Array:
-        """The same motion, seen from a template that lies nearer to the mean geometry."""
-        mean = lattices.mean(0, keepdims=True)
-        nodes = turned_mesh(node_places(self._grid, lattices.shape[2:]), 0, self._xp)
-        back = inverted_mm(at_pixels(mean, self.field_grid), self._grid)[0]
-        return self._xp.stack([lattice + field_at(back, self._grid, nodes + lattice) for lattice in lattices])
+    def _followed_by(self, lattices: Array, field_mm: Array) -> Array:
+        nodes = nodes_mm(self._grid, lattices)
+        return self._xp.stack([each + field_at(field_mm, self._grid, nodes + each) for each in lattices])
 
-    def _level(self, shots: Sequence[Samples], grid: Grid) -> DataTerm | None:
-        """None if there is no signal."""
+    def _data_term(self, shots: Sequence[ShotArrays], grid: Grid) -> DataTerm | None:
+        """Give None if there is no signal. The first call also makes the first template."""
+        samples = Samples.of(shots, self._grid)
         if not self._brightness:
-            peak = max(float(abs(shot.data).max()) for shot in shots) / prod(self._grid.shape)
-            image = DataTerm(shots, self._grid, grid, peak, 0).gridded() if peak else None
+            peak = float(abs(samples.data).max()) / prod(self._grid.shape)
+            image = DataTerm(samples, grid, peak, 0, real=False).gridded() if peak else None
             if image is None or not float(abs(image).max()):
                 return None
             brightness = float(energy(image) / abs(image).sum())
-            real = shots[0].maps is None and float(energy(image.imag) / energy(image)) < COMPLEX_SHARE
+            real = self._of_blades and float(energy(image.imag) / energy(image)) < COMPLEX_SHARE
             self._brightness, self.template = peak * brightness, (image.real if real else image) / brightness
-        level = DataTerm(shots, self._grid, grid, self._brightness, self.pyramid.corner)
-        level.divide_lines(self.gains)
-        return level
+        term = DataTerm(samples, grid, self._brightness, self.pyramid.corner, self.template.dtype.kind != "c")
+        term.divide_lines(self.gains)
+        return term
 
     def _template_on(self, grid: Grid) -> Array:
         resampled = resample(self.template, grid.shape)
         return resampled if self.template.dtype.kind == "c" else resampled.real.copy()
 
-    def _objective(self, level: DataTerm, stage: Stage, lattices: Array) -> Objective:
+    def _objective(self, term: DataTerm, stage: Stage, lattices: Array) -> Objective:
         pixels, deviation = prod(self._grid.shape), FIRST_DEVIATION * max(self._grid.fov_mm)
         if self.pyramid.known_error:
-            error = level.noise + self.pyramid.known_error**2 * pixels
+            error = term.noise + self.pyramid.known_error**2 * pixels
         elif stage.initial and len(lattices) > 1:
-            error = REDUCED_CURVATURE * Residuals(level, self.template, lattices).variance
+            error = REDUCED_CURVATURE * Residuals(term, self.template, lattices).variance
         else:
             error = self._error
-        error = max(error, level.noise, LEAST_ERROR**2 * pixels) * self._stiffness
+        error = max(error, term.noise, LEAST_ERROR**2 * pixels) * self._stiffness
         basis = BendingBasis(self._grid, lattices.shape[2:], self.pyramid.smoothness, lattices)
-        curvature = level.shift_curvature() * self.pyramid.curvature_factor
+        curvature = term.shift_curvature() * self.pyramid.curvature_factor
         if len(lattices) == 1:
             modes = Modes(np.ones((1, 1)), np.array([deviation**2]))
         elif stage.initial:
             modes = Modes.alike(len(lattices), deviation)
         else:
             modes = Modes.learned(lattices, basis, REDUCED_CURVATURE * curvature / error)
-        weight = stage.variation * (level.noise + MODEL_ERROR**2 * pixels)
-        weights, phase = [weight], None
+        weights, phase = [stage.variation * (term.noise + MODEL_ERROR**2 * pixels)], None
         if self.template.dtype.kind == "c":
-            template = self._template_on(level.grid)
-            phase = _smooth_phase(template)
-            sizes = [variation(part)[0] for part in ((template / phase).real, (template / phase).imag)]
-            weights.append(weight * min(max(sizes[0] / (sizes[1] + 1e-9), 1), IMAGINARY_WEIGHT))
-        return Objective(level, Priors(weights, basis, modes, error, curvature), phase, lattices)
+            template = self._template_on(term.grid)
+            phase = smooth_phase(to_kspace(template, tuple(range(template.ndim)))[None])[0]
+            template = template * phase.conj()
+            real, imaginary = (
+                smoothed_total_variation(part, KNEE)[0] for part in (template.real, template.imag)
+            )
+            weights.append(weights[0] * min(max(real / (imaginary + 1e-9), 1), IMAGINARY_WEIGHT))
+        return Objective(term, Priors(weights, basis, modes, error, curvature), phase, lattices)
 
-    def _review(self, level: DataTerm, stage: Stage) -> None:
-        """Learn from the residuals how far to mask the samples, each blade, and each place in one."""
-        residuals = Residuals(level, self.template, self._lattices)
+    def _reweight(self, term: DataTerm, stage: Stage) -> None:
+        """Learn from the residuals the variance of the samples and, of blades, their weights and gains."""
+        residuals = Residuals(term, self.template, self._lattices)
         self._error = residuals.variance
-        if self._shots[0].maps is None:
-            self.weights = residuals.shot_weights()
-            level.local = residuals.local_weights(self.weights, stage.tolerance)
-            if len(self) >= 4 and len(level.weights[0]) == len(self._shots[0].measured):
+        if self._of_blades:
+            self.weights = residuals.blade_weights()
+            term.local = residuals.local_weights(self.weights, stage.tolerance)
+            lines = max(len(shot.measured) for shot in self._shots)
+            if len(self) >= 4 and all(len(weights) == lines for weights in term.weights):
                 self.gains = residuals.line_gains()
-                level.divide_lines(self.gains)
-
-
-def _smooth_phase(image: Array) -> Array:
-    ndimage = scipy_module("ndimage", image)
-    widths = max(image.shape) / 24
-    smooth = ndimage.gaussian_filter(image.real, widths) + 1j * ndimage.gaussian_filter(image.imag, widths)
-    return namespace(image).exp(1j * namespace(image).angle(smooth))
+                term.divide_lines(self.gains)

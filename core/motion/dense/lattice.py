@@ -1,4 +1,4 @@
-"""Smooth fields given at a lattice of nodes, and what such fields are expected to look like.
+"""Smooth fields, interpolated cubically from a lattice of nodes, and their Gaussian prior.
 
 Lattices are (shot, axis, *nodes) in mm. The outermost nodes lie on the edges of the view.
 """
@@ -9,111 +9,99 @@ from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, along_axes, namespace, to_host
+from mocostream.core.arrays import Array, namespace, to_host
 from mocostream.core.grid import Grid
-from mocostream.core.motion.dense.encodings import Encoding, turned_mesh
-from mocostream.core.operators.interpolation import CubicTaps, tap_matrix
+from mocostream.core.motion.dense.encoding import ShotEncoding
+from mocostream.core.operators.base import LinearOperator
+from mocostream.core.operators.blade import centred_axis, turned_mesh
+from mocostream.core.operators.interpolation import CubicInterpolation, Separable, interpolation_matrix
 
 TURNED_SPACING = 0.8
-"""Of a lattice that is turned with a blade, relative to the lattice that it is interpolated from."""
+"""A lattice that is turned with a blade has this share of the spacing, so that it loses little detail."""
 WEAKEST_MODE = 1e-3
-"""No mode's variance falls below this share of the largest."""
+"""No mode's variance falls below this share of the largest, so that a weak one can still grow."""
 
 
 def node_counts(grid: Grid, nodes: int) -> tuple[int, ...]:
-    """`nodes` along the longest side, and as many for each millimetre along the others."""
+    """Give `nodes` along the longest side, and as many for each millimetre along the others."""
     return tuple(max(4, 1 + round((nodes - 1) * fov / max(grid.fov_mm))) for fov in grid.fov_mm)
 
 
-def node_places(grid: Grid, counts: tuple[int, ...]) -> list[np.ndarray]:
+def _node_axes(grid: Grid, counts: tuple[int, ...]) -> list[np.ndarray]:
     return [
         np.linspace(-fov / 2, fov / 2, n, dtype=np.float32)
         for fov, n in zip(grid.fov_mm, counts, strict=True)
     ]
 
 
-def _between(nodes: list[np.ndarray], places: list[np.ndarray], like: Array) -> list[Array]:
-    """One interpolation matrix for each axis."""
-    return [
-        namespace(like).asarray(tap_matrix((wanted - given[0]) / (given[1] - given[0]), len(given)))
-        for given, wanted in zip(nodes, places, strict=True)
-    ]
+def nodes_mm(grid: Grid, lattices: Array) -> Array:
+    """Give the places (axis, *nodes) of the nodes."""
+    return turned_mesh(_node_axes(grid, lattices.shape[2:]), 0, namespace(lattices))
+
+
+def _between(nodes: list[np.ndarray], places: list[np.ndarray], like: Array) -> Separable:
+    axes = zip(nodes, places, strict=True)
+    return Separable(
+        [interpolation_matrix((new - old[0]) / (old[1] - old[0]), len(old)) for old, new in axes], like
+    )
 
 
 def at_pixels(lattices: Array, grid: Grid) -> Array:
-    """The dense fields on `grid`."""
-    pixels = [(np.arange(n) - n // 2) * step for n, step in zip(grid.shape, grid.spacing_mm, strict=True)]
-    return along_axes(_between(node_places(grid, lattices.shape[2:]), pixels, lattices), lattices)
+    """Evaluate the fields (..., *nodes) on `grid`."""
+    nodes = _node_axes(grid, lattices.shape[-len(grid.shape) :])
+    return _between(nodes, list(map(centred_axis, grid.shape, grid.spacing_mm)), lattices).forward(lattices)
 
 
 def with_nodes(lattices: Array, grid: Grid, counts: tuple[int, ...]) -> Array:
-    """The same fields on another lattice."""
-    nodes = node_places(grid, lattices.shape[2:])
-    return along_axes(_between(nodes, node_places(grid, counts), lattices), lattices)
+    """Give the same fields on another lattice."""
+    return _between(_node_axes(grid, lattices.shape[2:]), _node_axes(grid, counts), lattices).forward(
+        lattices
+    )
 
 
-class LatticeToPoints:
-    """The linear map from one lattice (axis, *counts) to the field at an encoding's points."""
+def to_points(shot: ShotEncoding, grid: Grid, counts: tuple[int, ...]) -> LinearOperator:
+    """Give the map from one lattice (axis, *counts) to the field at a shot's points.
 
-    def __init__(self, encoding: Encoding, grid: Grid, counts: tuple[int, ...]) -> None:
-        self._xp, self._counts, self._turn = namespace(encoding.k), counts, None
-        nodes = node_places(grid, counts)
-        if encoding.angle:
-            steps = np.array([axis[1] - axis[0] for axis in nodes[::-1]])
-            spacing = TURNED_SPACING * steps.min()
-            nodes = [np.linspace(a[0], a[-1], int((a[-1] - a[0]) / spacing) + 2) for a in encoding.axes]
-            indices = (turned_mesh(nodes, encoding.angle).T + np.array(grid.fov_mm[::-1]) / 2) / steps
-            self._turn = CubicTaps(self._xp.asarray(indices.T, np.float32), counts)
-        self._matrices = _between(nodes, encoding.axes, encoding.k)
-        self._transposed = [matrix.T.copy() for matrix in self._matrices]
-
-    def forward(self, lattice: Array) -> Array:
-        if self._turn:
-            lattice = self._xp.stack([self._turn.forward(component) for component in lattice])
-        return along_axes(self._matrices, lattice)
-
-    def adjoint(self, field: Array) -> Array:
-        turned = along_axes(self._transposed, field)
-        if not self._turn:
-            return turned
-        lattice = self._xp.zeros((len(field), *self._counts), np.float32)
-        for component, target in zip(turned, lattice, strict=True):
-            self._turn.add_adjoint(component, target)
-        return lattice
+    For a blade it passes through a turned lattice, from which the rest is separable.
+    """
+    nodes = _node_axes(grid, counts)
+    if not shot.angle:
+        return _between(nodes, shot.axes, shot.k)
+    steps = np.array([axis[1] - axis[0] for axis in nodes[::-1]])
+    spacing = TURNED_SPACING * steps.min()
+    turned = [np.linspace(axis[0], axis[-1], int((axis[-1] - axis[0]) / spacing) + 2) for axis in shot.axes]
+    indices = (turned_mesh(turned, shot.angle).T + np.array(grid.fov_mm[::-1]) / 2) / steps
+    return _between(turned, shot.axes, shot.k) @ CubicInterpolation(
+        namespace(shot.k).asarray(indices.T, np.float32), counts
+    )
 
 
 @lru_cache(32)
-def _bending_waves(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The vibrations of a free beam, (node, wave) of mean square 1, and the cycles that each makes.
+def _vibrations(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give the vibrations (node, vibration) of a free beam, of mean square 1, and their cycles.
 
     The first two are a constant and a ramp, so that shifts and rotations are the likeliest motions.
     """
     slope, bend = (np.diff(np.eye(count), order, axis=0) for order in (1, 2))
-    stiffness, waves = np.linalg.eigh(bend.T @ bend + 1e-5 * slope.T @ slope)
+    stiffness, basis = np.linalg.eigh(bend.T @ bend + 1e-5 * slope.T @ slope)
     cycles = np.arcsin(stiffness.clip(0, 16) ** 0.25 / 2) * (count - 1) / np.pi
-    return (waves * count**0.5).astype(np.float32), cycles
+    return (basis * count**0.5).astype(np.float32), cycles
 
 
-class BendingBasis:
-    """A basis for lattices of `counts` nodes, and the share of a field's variance that each wave has.
+class BendingBasis(Separable):
+    """This takes amplitudes to lattices of `counts` nodes, and is orthogonal but for a factor.
 
-    That share falls with the power `smoothness` of 1 + cycles squared.
+    `spectrum` is each amplitude's share of a field's variance, in proportion to (1 + cycles^2)^-smoothness.
     """
 
     def __init__(self, grid: Grid, counts: tuple[int, ...], smoothness: float, like: Array) -> None:
-        waves, cycles = zip(*map(_bending_waves, counts), strict=True)
-        self._waves = [namespace(like).asarray(each) for each in waves]
+        vibrations, cycles = zip(*map(_vibrations, counts), strict=True)
+        super().__init__(vibrations, like)
         squares = [
             (each * max(grid.fov_mm) / fov) ** 2 for each, fov in zip(cycles, grid.fov_mm, strict=True)
         ]
         spectrum = (1 + reduce(np.add.outer, squares)) ** -smoothness
         self.spectrum = spectrum / spectrum.sum()
-
-    def forward(self, coefficients: Array) -> Array:
-        return along_axes(self._waves, coefficients)
-
-    def adjoint(self, lattices: Array) -> Array:
-        return along_axes([each.T for each in self._waves], lattices)
 
     def inverse(self, lattices: Array) -> Array:
         return self.adjoint(lattices) / prod(self.spectrum.shape)
@@ -121,30 +109,31 @@ class BendingBasis:
 
 @dataclass(frozen=True)
 class Modes:
-    """Patterns across the shots, each with a field of its own: breathing needs two or three."""
+    """These are patterns across the shots, each with a field of its own: breathing needs two or three."""
 
     patterns: np.ndarray
-    """(shot, mode), orthonormal."""
+    """They are orthonormal, (shot, mode)."""
     variances: np.ndarray
-    """(mode,) in square millimetres."""
+    """The field of each has this variance (mode,), in square millimetres."""
 
     @staticmethod
     def alike(shots: int, deviation_mm: float) -> "Modes":
-        """All patterns whose mean over the shots is zero, so that a template stays in the mean geometry."""
+        """Give all patterns whose mean over the shots is zero, so that a template keeps the mean geometry."""
         patterns = np.linalg.qr(np.ones((shots, 1)), "complete")[0][:, 1:]
         return Modes(patterns, np.full(shots - 1, shots * deviation_mm**2))
 
     @staticmethod
-    def learned(lattices: Array, waves: BendingBasis, precision: float) -> "Modes":
-        """The modes that these fields show, each as likely as the data bear out (MacKay's update).
+    def learned(lattices: Array, basis: BendingBasis, precision: float) -> "Modes":
+        """Give the principal components of these fields, with the variances that the data bear out.
 
-        `precision` is the precision that the data alone give a wave's amplitude, per square millimetre.
+        The data alone give an amplitude this `precision`, per square millimetre. Each variance becomes its
+        mode's energy over its number of well-determined amplitudes (MacKay, Neural Comput 4:415, 1992).
         """
         patterns, axes = Modes.alike(len(lattices), 0).patterns, lattices.shape[1]
-        whitened = (to_host(waves.inverse(lattices)) / np.sqrt(waves.spectrum)).reshape(len(lattices), -1)
+        whitened = (to_host(basis.inverse(lattices)) / np.sqrt(basis.spectrum)).reshape(len(lattices), -1)
         energies, mixtures = np.linalg.eigh(patterns.T @ (whitened @ whitened.T) @ patterns)
         variances = energies = energies.clip(1e-6)
         for _ in range(8):
-            certainty = precision * np.outer(variances, waves.spectrum)
+            certainty = precision * np.outer(variances, basis.spectrum)
             variances = energies / (axes * (certainty / (1 + certainty)).sum(1)).clip(1)
         return Modes(patterns @ mixtures, variances.clip(WEAKEST_MODE * variances.max()))

@@ -1,8 +1,9 @@
 """Recovery where no field explains the shots: blood flows, tissue slides, and it leaves the slice.
 
 Each group of similar shots keeps an image of its own, all in the reference's geometry. A step on the group's
-own samples alternates with total variation, and with a pixelwise mean over the groups that look alike there.
-So a shot that disagrees with the reference in one place counts for less in that place alone.
+own samples alternates with total variation, and with non-local means across the groups (Buades et al.,
+CVPR 2005). So a shot that disagrees with the reference in one place counts for less in that place alone.
+Brightness is relative to the tissue's. The constants were set by trial on scans simulated from image series.
 """
 
 from collections.abc import Sequence
@@ -11,47 +12,50 @@ import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace, ratio, scipy_module, to_host
 from mocostream.core.fourier import resample
-from mocostream.core.motion.dense.encodings import coarser
-from mocostream.core.motion.dense.problem import MovingProblem
+from mocostream.core.grid import Grid
+from mocostream.core.motion.dense.encoding import Encoder, coarser
+from mocostream.core.motion.dense.model import Fields
 from mocostream.core.operators.fields import linear_resize
+from mocostream.core.operators.least_squares import LeastSquares
+from mocostream.core.samples import Samples
+from mocostream.core.shots import ShotKind
+from mocostream.core.solvers.cg import conjugate_gradients
 from mocostream.core.solvers.proximal import shrink_total_variation
 
 MOST_GROUPS = 18
 """The work of mixing grows with the square of this, so further shots share images."""
-LIKENESS_SIZE = 48
-"""Images are compared at this many pixels along the longest side, and averaged over `LIKENESS_WIDTH`."""
-LIKENESS_WIDTH = 1.7
+LIKENESS_SIZE, LIKENESS_WIDTH = 48, 1.7
+"""Images are compared at this many pixels along the longest side, under a Gaussian of that many."""
 TOLERANCE = 0.035
-"""Relative to the tissue: a difference this large quarters an image's say."""
-SHRINKAGE = 0.007
-"""Relative to the tissue."""
-FULL_DOUBT, LEAST_DOUBT = 0.08, 0.1
-"""Shrinkage acts in full where images differ by the first, and with at least the second share elsewhere."""
+"""A difference this large quarters the weight of an image."""
+TV_THRESHOLD, TV_STEPS = 0.007, 4
+FULL_SPREAD, LEAST_TV_SHARE = 0.08, 0.1
+"""Total variation acts in full where images differ by the first, and with the second share at least."""
 MOMENTUM = 0.75
 ROUNDS_PER_COMPARISON = 4
-TV_STEPS = 4
 
 
 class _Group:
-    """Shots that share one image."""
+    """These shots share one image, which is in units of `brightness` and lacks the part `shared`."""
 
-    def __init__(self, problem: MovingProblem, members: Sequence[int], targets: Sequence[Array]) -> None:
-        self._problem, self._members = problem, members
-        self._targets, self._weights = [targets[index] for index in members], problem.weights_among(members)
+    def __init__(self, problem: LeastSquares, brightness: Array, shared: Array | None = None) -> None:
+        self._encoding, self._weights = problem.encoding, problem.weights
+        data = problem.data if shared is None else problem.data - problem.encoding.forward(shared)
+        self._data = ratio(data, brightness)
 
     def step(self, image: Array) -> Array:
-        """The best step of steepest descent on the group's own samples."""
-        problem, members = self._problem, self._members
-        parts = zip(self._weights, self._targets, problem.forward(image, members), strict=True)
-        residuals = [weights * (target - predicted) for weights, target, predicted in parts]
-        direction = problem.adjoint(residuals, members, image.dtype.kind != "c")
-        changes = zip(self._weights, problem.forward(direction, members), strict=True)
-        curvature = sum((weights * energy(change, 0)).sum() for weights, change in changes)
+        """Give the step of steepest descent on the group's own samples, with an exact line search."""
+        direction = self._encoding.adjoint(self._weights * (self._data - self._encoding.forward(image)))
+        curvature = (self._weights * energy(self._encoding.forward(direction), 0)).sum()
         return direction * ratio(energy(direction), curvature)
 
 
+def _brightness(image: Array) -> Array:
+    return ratio(energy(image), abs(image).sum())
+
+
 def _grouped(appearances: Array, reference: int) -> list[list[int]]:
-    """The reference alone, and the other shots gathered around those that look most unlike each other."""
+    """Leave the reference alone, and gather the other shots by farthest-point clustering."""
     rows = to_host(appearances).reshape(len(appearances), -1)
     rows[reference] = rows[reference - 1]
     distances = [energy(rows - rows[reference], 1)]
@@ -62,58 +66,62 @@ def _grouped(appearances: Array, reference: int) -> list[list[int]]:
     return [np.flatnonzero(nearest == group).tolist() for group in np.unique(nearest)]
 
 
-def _compared(images: Array, problem: MovingProblem) -> tuple[Array, Array]:
-    """How much of each other image goes into an image (image, other, *shape), and how unsure each is."""
-    xp, shape = namespace(images), coarser(problem.level, LIKENESS_SIZE).shape
+def _compared(images: Array, grid: Grid) -> tuple[Array, Array]:
+    """Give the share (image, other, *shape) of each image in each, and that of total variation in each."""
+    xp, shape = namespace(images), coarser(grid, LIKENESS_SIZE).shape
     coarse, widths = resample(images, shape), (0,) + (LIKENESS_WIDTH,) * len(shape)
     smoothed = scipy_module("ndimage", images).gaussian_filter
     differences = xp.stack([smoothed(abs(coarse - each) ** 2, widths, truncate=2.5) for each in coarse])
     likeness = (1 + differences * TOLERANCE**-2) ** -2
-    doubt = (differences.mean(1) ** 0.5 / FULL_DOUBT).clip(LEAST_DOUBT, 1)
+    tv_shares = (differences.mean(1) ** 0.5 / FULL_SPREAD).clip(LEAST_TV_SHARE, 1)
     shares = likeness / likeness.sum(1, keepdims=True)
-    return linear_resize(shares, images.shape[1:]), linear_resize(doubt, images.shape[1:])
+    return linear_resize(shares, grid.shape), linear_resize(tv_shares, grid.shape)
 
 
-def disagreement(problem: MovingProblem, common: Array, members: Sequence[int], real: bool) -> float:
-    """How far these shots depart from their `common` image where they do so most, relative to the tissue."""
-    brightness = ratio(energy(common), abs(common).sum())
-    image = ratio(common, brightness)
-    targets = [ratio(each.data, brightness) for each in problem.encodings]
-    steps = (_Group(problem, [index], targets).step(image) for index in members)
+def disagreement(fields: Fields, samples: Samples, members: Sequence[int]) -> float:
+    """Say how far the shots `members` depart from a common coarse image, where they do so most."""
+    encoder = Encoder(samples, coarser(samples.grid, LIKENESS_SIZE))
+    warps = fields.warps(encoder)
+    problem = encoder.problem(warps)
+    peak = abs(problem.rhs).max()
+    common = conjugate_gradients(problem.normal, 0 * problem.rhs, ratio(problem.rhs, peak), 8)[0]
+    brightness, real = _brightness(common), samples.kind is ShotKind.COMBINED_BLADE
+    groups = (_Group(encoder.problem(warps, [index]), brightness * peak) for index in members)
+    steps = (group.step(ratio(common, brightness)) for group in groups)
     squares = sum(abs(step.real if real else step) ** 2 for step in steps) / len(members)
     return float(scipy_module("ndimage", common).gaussian_filter(squares, 1).max()) ** 0.5
 
 
-def own_images(problem: MovingProblem, common: Array, reference: int, rounds: int, real: bool) -> list[Array]:
-    """One image a shot, starting from the `common` image that explains them all best.
+def own_images(fields: Fields, samples: Samples, common: Array, reference: int, rounds: int) -> list[Array]:
+    """Give one image a shot, starting from the `common` image that explains them all best.
 
-    If `real`, the imaginary part stays common to all.
+    Combined blades keep sharing its imaginary part.
     """
-    xp, everyone = namespace(common), problem.everyone
-    brightness = ratio(energy(common), abs(common).sum())
-    start, kept = (common.real.copy(), 1j * common.imag) if real else (common, 0 * common)
-    explained = zip(problem.encodings, problem.forward(kept, everyone), strict=True)
-    targets, start = (
-        [ratio(each.data - part, brightness) for each, part in explained],
-        ratio(start, brightness),
-    )
+    xp, real, brightness = namespace(common), samples.kind is ShotKind.COMBINED_BLADE, _brightness(common)
+    encoder = Encoder(samples, samples.grid, real)
+    warps, shared = fields.warps(encoder), 1j * common.imag if real else None
+    start = ratio(common.real if real else common, brightness)
 
-    members = [[index] for index in everyone]
+    def group(shots: list[int]) -> _Group:
+        return _Group(encoder.problem(warps, shots), brightness, shared)
+
+    members = [[index] for index in range(len(warps))]
     if len(members) > MOST_GROUPS:
-        shape = coarser(problem.level, 32).shape
-        steps = [resample(_Group(problem, shot, targets).step(start), shape) for shot in members]
-        members = _grouped(xp.stack(steps), reference)
-    groups = [_Group(problem, shots, targets) for shots in members]
+        shape = coarser(samples.grid, 32).shape
+        members = _grouped(
+            xp.stack([resample(group(shot).step(start), shape) for shot in members]), reference
+        )
+    groups = list(map(group, members))
 
-    images, previous = xp.stack([start + group.step(start) for group in groups]), start
+    images, previous = xp.stack([start + each.step(start) for each in groups]), start
     for count in range(rounds):
         if count % ROUNDS_PER_COMPARISON == 0:
-            shares, doubt = _compared(images, problem)
+            shares, tv_shares = _compared(images, samples.grid)
         mixed = xp.einsum("ab...,b...->a...", shares, images)
-        smooth = xp.stack([shrink_total_variation(each, SHRINKAGE, count, TV_STEPS) for each in mixed])
-        mixed += doubt * (smooth - mixed)
+        smooth = xp.stack([shrink_total_variation(each, TV_THRESHOLD, count, TV_STEPS) for each in mixed])
+        mixed += tv_shares * (smooth - mixed)
         ahead, previous = mixed + MOMENTUM * (mixed - previous), mixed
-        images = xp.stack([image + group.step(image) for image, group in zip(ahead, groups, strict=True)])
-    results = [image * brightness + kept for image in images]
+        images = xp.stack([image + each.step(image) for image, each in zip(ahead, groups, strict=True)])
+    results = [image * brightness + (0 if shared is None else shared) for image in images]
     by_shot = {index: result for shots, result in zip(members, results, strict=True) for index in shots}
-    return [by_shot[index] for index in everyone]
+    return [by_shot[index] for index in range(len(warps))]

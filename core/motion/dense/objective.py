@@ -1,7 +1,8 @@
-"""The cost of a template image and one field a shot.
+"""The cost of a template x and one field a shot:
 
-It is the squared misfit of the samples, plus the template's total variation, plus a Gaussian prior on the
-fields.
+    data term + sum over x's parts of weight TV(part) + error / 2 * sum of amplitude^2 / its prior variance
+
+The amplitudes are those of the fields, by mode across the shots and by vibration across the view.
 """
 
 from collections.abc import Sequence
@@ -10,51 +11,42 @@ from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, ratio, scipy_module
+from mocostream.core.arrays import Array, ratio, scipy_module
 from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.motion.dense.lattice import BendingBasis, Modes
 from mocostream.core.operators.fields import scale_components
+from mocostream.core.solvers.differences import smoothed_total_variation
 from mocostream.core.solvers.lbfgs import minimise
 
-FLAT = 0.03
-"""Differences between pixels below this count as in a quadratic prior."""
-
-
-def variation(image: Array) -> tuple[float, Array]:
-    """The smoothed total variation of a real image, and its gradient."""
-    xp = namespace(image)
-    rises = [xp.roll(image, -1, axis) - image for axis in range(image.ndim)]
-    sizes = xp.sqrt(sum(rise * rise for rise in rises) + FLAT**2)
-    fluxes = [rise / sizes for rise in rises]
-    gradient = sum(xp.roll(flux, 1, axis) - flux for axis, flux in enumerate(fluxes))
-    return float((sizes - FLAT).sum(dtype=np.float64)), gradient
+KNEE = 0.03
+"""The total variation is quadratic in differences below this share of the tissue, about the usual noise."""
 
 
 @dataclass(frozen=True)
 class Priors:
-    """All in the units of the misfit."""
+    """All weights are in the units of the data term."""
 
     variation: Sequence[float]
-    """Weights of the total variation of the template's real part and, if it has one, its imaginary part."""
+    """These weigh the total variation of the template's real part and, if it has one, its imaginary part."""
     basis: BendingBasis
     modes: Modes
     error: float
-    """The variance of a sample's misfit, against which the fields' prior is weighed."""
+    """This is the variance of a sample's residual, against which the fields' prior is weighed."""
     curvature: float
-    """Of the misfit by a wave's amplitude, as far as the preconditioner is concerned."""
+    """The preconditioner takes this for the second derivative of the data term by an amplitude."""
 
 
 class Objective:
-    """The cost as a function of one real vector: the template's parts, then the amplitudes of the basis.
+    """This is the cost as a function of one real vector: the template's parts, then the amplitudes.
 
     What the first `lattices` have outside the modes stays as it is.
     A complex template is `phase` times its parts, so that the imaginary one is small where phase is smooth.
     """
 
-    def __init__(self, level: DataTerm, priors: Priors, phase: Array | None, lattices: Array) -> None:
-        xp = level.xp
-        self._level, self._priors, self._phase = level, priors, phase
-        self._shape = (len(priors.variation), *level.grid.shape)
+    def __init__(self, term: DataTerm, priors: Priors, phase: Array | None, lattices: Array) -> None:
+        xp = term.xp
+        self._term, self._priors, self._phase = term, priors, phase
+        self._shape = (len(priors.variation), *term.grid.shape)
         self._patterns = xp.asarray(priors.modes.patterns, np.float32)
         mixed = xp.tensordot(self._patterns.T, lattices, 1)
         self._amplitudes = priors.basis.inverse(mixed)
@@ -62,25 +54,25 @@ class Objective:
         precision = priors.error / np.multiply.outer(priors.modes.variances, priors.basis.spectrum)[:, None]
         self._precision = xp.asarray(precision.clip(max=1e30), np.float32)
 
-        axes = tuple(range(len(level.grid.shape)))
-        cycles = scale_components(level.grid.frequencies(xp), level.grid.spacing_mm)
+        axes = tuple(range(len(term.grid.shape)))
+        cycles = scale_components(term.grid.frequencies(xp), term.grid.spacing_mm)
         roughness = scipy_module("fft", cycles).ifftshift(2 * (xp.sin(np.pi * cycles) ** 2).sum(0) + 1e-3)
-        density = level.density + xp.roll(xp.flip(level.density), (1,) * len(axes), axes)
-        curvatures = xp.stack([density + weight / FLAT * roughness for weight in priors.variation])
-        self._compliance = 1 / curvatures[..., : self._shape[-1] // 2 + 1]
+        density = term.density + xp.roll(xp.flip(term.density), (1,) * len(axes), axes)
+        curvatures = xp.stack([density + weight / KNEE * roughness for weight in priors.variation])
+        self._inverse_hessian = 1 / curvatures[..., : self._shape[-1] // 2 + 1]
 
     def pack(self, template: Array) -> Array:
-        """The vector for this template and the first lattices."""
-        return self._level.xp.concatenate(
+        """Give the vector for this template and the first lattices."""
+        return self._term.xp.concatenate(
             [part.ravel() for part in (*self._parts(template), self._amplitudes)]
         )
 
     def unpack(self, vector: Array) -> tuple[Array, Array]:
-        """The template and the lattices."""
+        """Give the template and the lattices."""
         parts, amplitudes = self._split(vector)
         template = parts[0] if self._phase is None else (parts[0] + 1j * parts[1]) * self._phase
         mixed = self._priors.basis.forward(amplitudes)
-        return template, self._common + self._level.xp.tensordot(self._patterns, mixed, 1)
+        return template, self._common + self._term.xp.tensordot(self._patterns, mixed, 1)
 
     def _parts(self, image: Array) -> list[Array]:
         if self._phase is None:
@@ -94,13 +86,13 @@ class Objective:
         return parts.reshape(self._shape), amplitudes.reshape(-1, len(nodes), *nodes)
 
     def __call__(self, vector: Array) -> tuple[float, Array]:
-        xp, (parts, amplitudes) = self._level.xp, self._split(vector)
-        cost, by_template, by_lattices = self._level.misfit(*self.unpack(vector))
+        xp, (parts, amplitudes) = self._term.xp, self._split(vector)
+        cost, by_template, by_lattices = self._term.misfit(*self.unpack(vector))
         gradients = []
         for part, by_part, weight in zip(
             parts, self._parts(by_template), self._priors.variation, strict=True
         ):
-            size, slope = variation(part)
+            size, slope = smoothed_total_variation(part, KNEE)
             cost += weight * size
             gradients.append(2 * by_part + weight * slope)
         restoring = self._precision * amplitudes
@@ -109,13 +101,16 @@ class Objective:
         cost += float(xp.vdot(restoring, amplitudes)) / 2
         return cost, xp.concatenate([each.ravel() for each in gradients])
 
-    def improved(self, template: Array, evaluations: int, hold_template: bool = False) -> tuple[Array, Array]:
-        xp, fft, axes = self._level.xp, scipy_module("fft", template), tuple(range(1, len(self._shape)))
-        compliance = self._compliance * (not hold_template)
+    def minimised(
+        self, template: Array, evaluations: int, hold_template: bool = False
+    ) -> tuple[Array, Array]:
+        """Run L-BFGS, with a preconditioner that is circulant for the template and diagonal for the rest."""
+        xp, fft, axes = self._term.xp, scipy_module("fft", template), tuple(range(1, len(self._shape)))
+        inverse_hessian = self._inverse_hessian * (not hold_template)
 
         def precondition(gradient: Array) -> Array:
             parts, amplitudes = self._split(gradient)
-            parts = fft.irfftn(fft.rfftn(parts, axes=axes) * compliance, self._shape[1:], axes)
+            parts = fft.irfftn(fft.rfftn(parts, axes=axes) * inverse_hessian, self._shape[1:], axes)
             amplitudes = ratio(amplitudes, self._priors.curvature + self._precision)
             return xp.concatenate([parts.ravel(), amplitudes.ravel()])
 

@@ -1,38 +1,42 @@
-"""The stages in which fields are fitted to each kind of scan, from coarse and stiff to fine."""
+"""The stages in which fields are fitted to each kind of scan, from coarse and stiff to fine.
+
+All numbers were set by trial on simulated scans.
+"""
 
 from dataclasses import dataclass
 
-from mocostream.core.motion.dense.encodings import Samples
+from mocostream.core.grid import Grid
+from mocostream.core.shots import ShotKind
 
 
 @dataclass(frozen=True)
 class Stage:
     size: int
-    """Pixels along the longest side."""
+    """The template has this many pixels along the longest side."""
     nodes: int
-    """Of the fields' lattice, along that side."""
+    """The lattice of the fields has this many nodes along that side."""
     evaluations: int
     variation: float
-    """The weight of the template's total variation."""
+    """This weighs the template's total variation against the variance of a sample."""
     tolerance: float = 3
     """A place in a blade counts half where its squared misfit is this many times the mean."""
     initial: bool = False
-    """Whether the fields so far are a mere guess, from which no prior or weight is to be learned."""
+    """If so, the fields so far are a mere guess, from which no prior or weight is learned."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pyramid:
     stages: tuple[Stage, ...]
     smoothness: float
-    """Of the fields, see `lattice.BendingBasis`."""
+    """The variance of the fields falls with this power, see `BendingBasis`."""
     corner: float
-    """In steps of k-space, see `level.DataTerm`."""
+    """Samples within this many steps of the centre of k-space count for less."""
     known_error: float | None = None
-    """Of the model, relative to the tissue, where the template would hide it. By default it is measured."""
+    """The model errs by this share of the tissue, where the template would hide it. Else it is measured."""
     curvature_factor: float = 1
     """Tissue fills only part of the view, so the misfit is this much more curved there than on average."""
     field_size: int = 96
-    """Pixels along the longest side of the resulting fields."""
+    """The resulting fields have this many pixels along the longest side."""
 
 
 # A vessel that flashes would catch a coarse field, so early stages ignore what disagrees. A beating heart
@@ -70,5 +74,5 @@ VOLUMES = Pyramid(
 )
 
 
-def pyramid_for(shot: Samples) -> Pyramid:
-    return BLADES if shot.maps is None else STATES if shot.k.shape[-1] == 2 else VOLUMES
+def pyramid_for(kind: ShotKind, grid: Grid) -> Pyramid:
+    return BLADES if kind.is_blade else STATES if len(grid.shape) == 2 else VOLUMES

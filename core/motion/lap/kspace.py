@@ -118,7 +118,7 @@ def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
         level = _Resolution(reference, moving, shape, gain)
         nodes = tuple(side // STRIDE for side in shape)
         spacing = tuple(whole / side for whole, side in zip(extent, shape, strict=True))
-        bending = BendingEnergy(nodes, extent, xp)
+        bending = BendingEnergy(nodes, extent, field)
         field, step = (interpolate(each, nodes, to_pixels=False) for each in (field, step))
         carried = equations.on_nodes(nodes) if equations else None
         for _ in range(rounds):

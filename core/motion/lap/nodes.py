@@ -6,12 +6,13 @@ rather than a vector, and the field minimises the costs of all patches plus a be
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, along_axes, namespace, ratio
+from mocostream.core.arrays import Array, along_axes, namespace
 from mocostream.core.operators.fields import linear_resize
+from mocostream.core.operators.interpolation import Separable
+from mocostream.core.solvers.cg import conjugate_gradients
 
 SOLVER_STEPS = 16
 STIFFNESS = 40.0
@@ -75,34 +76,31 @@ class BendingEnergy:
     B is about the squared Laplacian, and is diagonal in the cosine basis.
     """
 
-    def __init__(self, nodes: tuple[int, ...], extent: tuple[float, ...], xp: Any) -> None:
-        self._synthesis = [xp.asarray(_cosines(count, node_positions(count))) for count in nodes]
-        self._analysis = [matrix.T.copy() for matrix in self._synthesis]
+    def __init__(self, nodes: tuple[int, ...], extent: tuple[float, ...], like: Array) -> None:
+        self._basis = Separable([_cosines(count, node_positions(count)) for count in nodes], like)
         waves = np.ix_(*(np.pi * np.arange(count) / side for count, side in zip(nodes, extent, strict=True)))
         curvature = sum(wave**2 for wave in waves) * max(extent) ** 2
         # A shift costs as much as half a cycle a view (10 is about pi²); beyond 3.5 cycles (500) costs extra.
         energy = (curvature + 10) ** 2 * (1 + curvature / 500) / (max(extent) * max(nodes)) ** 2
-        self._energy = xp.asarray(STIFFNESS * energy, xp.float32)
+        self._energy = namespace(like).asarray(STIFFNESS * energy, np.float32)
 
     def gradient(self, field: Array) -> Array:
         """Return B `field`, for a field (image, axis, *nodes)."""
-        return along_axes(self._synthesis, self._energy * along_axes(self._analysis, field))
+        return self._basis.forward(self._energy * self._basis.adjoint(field))
 
     def solve(self, precision: Array, rhs: Array) -> Array:
         """Solve (precision + B) step = rhs for each image, by CG with a Jacobi preconditioner."""
         xp, axes, equations = namespace(rhs), tuple(range(1, rhs.ndim)), NormalEquations(precision, rhs)
         diagonal = xp.stack([precision[:, axis, axis] for axis in range(len(axes) - 1)], 1)
         inverse = 1 / (self._energy + diagonal.mean(axes[1:], keepdims=True))
-        residual = along_axes(self._analysis, rhs)
-        solution, direction = xp.zeros_like(residual), inverse * residual
-        size = (residual * direction).sum(axes, keepdims=True)
-        for _ in range(SOLVER_STEPS):
-            product = equations.product(along_axes(self._synthesis, direction))
-            product = along_axes(self._analysis, product) + self._energy * direction
-            length = ratio(size, (direction * product).sum(axes, keepdims=True))
-            solution += length * direction
-            residual -= length * product
-            descent = inverse * residual
-            before, size = size, (residual * descent).sum(axes, keepdims=True)
-            direction = descent + ratio(size, before) * direction
-        return along_axes(self._synthesis, solution)
+
+        def normal(amplitudes: Array) -> Array:
+            return (
+                self._basis.adjoint(equations.product(self._basis.forward(amplitudes)))
+                + self._energy * amplitudes
+            )
+
+        rhs = self._basis.adjoint(rhs)
+        return self._basis.forward(
+            conjugate_gradients(normal, 0 * rhs, rhs, SOLVER_STEPS, 1, lambda x: inverse * x)[0]
+        )

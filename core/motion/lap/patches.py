@@ -39,7 +39,7 @@ def _transform() -> np.ndarray:
 
 
 def taper(images: Array) -> Array:
-    """Return the real and imaginary patches (2, frequency, ..., y / STRIDE, x / STRIDE) of periodic images."""
+    """Return real and imaginary patches (2, frequency, ..., y / STRIDE, x / STRIDE) of periodic images."""
     xp, (rows, columns) = namespace(images), images.shape[-2:]
     padded = xp.concatenate([images[..., -1:, :], images, images[..., :2, :]], -2)
     padded = xp.concatenate([padded[..., -1:], padded, padded[..., :2]], -1)

@@ -3,21 +3,11 @@
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
 from mocostream.core.fourier import centred, to_image, to_kspace
 from mocostream.core.motion.phase import smooth_phase
+from mocostream.core.solvers.proximal import shrink_total_variation
 
 COMPLETION_STEPS = 16
 TV_WEIGHT = 0.008
 """The weight is for tissue of brightness 1. LAPNet's shipped weights were trained with these two."""
-
-
-def _flattened(images: Array, weight: Array) -> Array:
-    """One stable step down the total variation of periodic images (image, [z,] y, x)."""
-    xp, axes = namespace(images), range(1, images.ndim)
-    slopes = [xp.roll(images, -1, axis) - images for axis in axes]
-    rate = (weight / (sum(slope * slope for slope in slopes) ** 0.5 + 1e-12)).clip(0, 0.25 / len(axes))
-    for axis, slope in zip(axes, slopes, strict=True):
-        slope *= rate
-        images = images + slope - xp.roll(slope, 1, axis)
-    return images
 
 
 class Spectra:
@@ -69,6 +59,7 @@ class Spectra:
         for step in range(COMPLETION_STEPS):
             seen = fft.ifftn(normal * fft.fftn(ahead * phase, axes=axes), axes=axes, overwrite_x=True)
             fitted = ahead + wanted - (seen * phase.conjugate()).real
-            before, images = images, _flattened(fitted, TV_WEIGHT * brightness).clip(0)
+            denoised = shrink_total_variation(fitted, TV_WEIGHT * brightness, step, steps=1, batch=1)
+            before, images = images, denoised.clip(0)
             ahead = images + step / (step + 3) * (images - before)
         return Spectra(images, None, shape)

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mocostream.core.errors import Refusal
-from mocostream.core.grid import Grid
+from mocostream.core.poses import pose_fields
 from mocostream.gadgets.io.results import Results, StoredImage
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import Series
 
 
 def write(results: Results, path: Path, staging: Staging) -> None:
-    """float32 (image, shot, axis, [z,] y, x) in mm; NaN where an image has no such shot or no estimate."""
+    """Write float32 (image, shot, axis, [z,] y, x) in mm, with NaN where an image has no such shot."""
     images = results.series(Series.CORRECTED)
     shapes = {stored.image.view.output.shape for stored in images}
     if len(shapes) != 1:
@@ -34,12 +34,4 @@ def shot_fields(stored: StoredImage) -> list[np.ndarray]:
     if (fields := stored.fields()) is not None:
         return list(fields)
     motion = stored.image.motion
-    return [rigid_field(pose, stored.image.view.output) for pose in motion.poses] if motion else []
-
-
-def rigid_field(pose: np.ndarray, grid: Grid) -> np.ndarray:
-    """(axis, [z,] y, x) in mm, for a shift x, a shift y and a rotation in the plane."""
-    field = grid.positions()
-    moved = (field[0] + 1j * field[1]) * (np.exp(1j * pose[2]) - 1) + complex(pose[0], pose[1])
-    field[0], field[1], field[2:] = moved.real, moved.imag, 0
-    return field
+    return list(pose_fields(motion.poses, stored.image.view.output)) if motion else []

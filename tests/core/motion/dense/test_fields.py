@@ -23,14 +23,6 @@ def linear_field(matrix, shape):
     return np.tensordot(matrix, offsets, 1).astype(np.float32)
 
 
-@given(shapes, seeds, st.booleans())
-def test_warp_has_an_exact_adjoint(shape, seed, cubic):
-    rng = np.random.default_rng(seed)
-    warp = fields.Warp(3 * rng.standard_normal((len(shape), *shape), np.float32), cubic)
-    image, other = rng.standard_normal((2, 2, *shape, 2), np.float32).view(np.complex64)[..., 0]
-    assert np.vdot(other, warp.forward(image)) == pytest.approx(np.vdot(warp.adjoint(other), image), abs=1e-3)
-
-
 @given(shapes, seeds)
 def test_linear_warp_equals_scipy(shape, seed):
     rng = np.random.default_rng(seed)

@@ -4,20 +4,20 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import ndimage
 
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.data_term import DataTerm
-from mocostream.core.motion.dense.encodings import encodings_of, places, turned_mesh
-from mocostream.core.motion.dense.lattice import BendingBasis, LatticeToPoints, Modes, node_places
+from mocostream.core.motion.dense.encoding import Encoder
+from mocostream.core.motion.dense.lattice import BendingBasis, Modes, nodes_mm, to_points
+from mocostream.core.motion.dense.model import Fields
 from mocostream.core.motion.dense.objective import Objective, Priors
-from mocostream.core.motion.dense.problem import MovingProblem
 from mocostream.core.motion.dense.residuals import Residuals
-from mocostream.core.operators.interpolation import LinearTaps, Oversampling
+from mocostream.core.operators.warps import by_shot
+from mocostream.core.samples import Samples
+from mocostream.core.shots import ShotKind
 from mocostream.core.solvers.lbfgs import minimise
 
 PLANE, VOLUME = Grid((32, 32), (200, 200)), Grid((12, 15, 16), (120, 120, 160))
@@ -45,8 +45,9 @@ def shots_of(kind):
             k = np.random.default_rng(index).uniform(-0.04, 0.04, (6, 20, len(grid.shape))).astype(np.float32)
             maps = resample(noise((2,) + (2,) * len(grid.shape)), grid.shape)
         data, measured = noise((1 if blade else 2, *k.shape[:2]), index), np.ones(k.shape[:2], np.float32)
-        shots.append(SimpleNamespace(data=data, k=k, measured=measured, noise=0.1, blade=blade, maps=maps))
-    return shots, grid
+        fields = {"data": data, "k": k, "measured": measured, "noise": 0.1, "blade": blade, "maps": maps}
+        shots.append(SimpleNamespace(kind=ShotKind.COMBINED_BLADE if blade else ShotKind.CURVES, **fields))
+    return Samples.of(shots, grid), grid
 
 
 def shears(grid):
@@ -56,76 +57,61 @@ def shears(grid):
     return (np.tensordot(matrices, grid.positions(), 1) + 3).astype(np.float32)
 
 
-@given(st.lists(st.integers(2, 11), min_size=2, max_size=3).map(tuple), st.booleans(), st.booleans())
-def test_oversampling_has_an_exact_adjoint(shape, real, round_only):
-    image = noise(shape, 0, real)
-    operator = Oversampling(shape, round_only, image)
-    other = noise(operator.fine, 1, real)
-    assert np.vdot(other, operator.forward(image)) == pytest.approx(
-        np.vdot(operator.adjoint(other), image), rel=1e-3, abs=1e-3
-    )
-
-
-@pytest.mark.parametrize("shift", [0, 0.13, 0.25, 0.5])
-def test_oversampled_taps_come_close_to_sinc_interpolation(shift):
-    offsets = Grid((32, 31), (32, 31)).positions()
-    image, expected = (np.cos(2 * np.pi * 4 * (offsets[0] + each) / 31) for each in (0, shift))
-    operator = Oversampling(image.shape, True, image)
-    taps = LinearTaps(operator.indices(offsets + np.float32([[[shift]], [[0]]])), operator.fine)
-    np.testing.assert_allclose(taps.forward(operator.forward(image))[:, :-1], expected[:, :-1], atol=0.01)
-
-
 @pytest.mark.parametrize("kind", ["blades", "states", "volume"])
-def test_moving_problem_equals_the_plain_sum_over_the_moved_image(kind):
-    shots, grid = shots_of(kind)
+def test_the_encoding_equals_the_plain_sum_over_the_moved_image_under_coils_that_stay(kind):
+    samples, grid = shots_of(kind)
     backward, pixels = shears(grid), grid.positions()
-    problem = MovingProblem(shots, grid, grid, backward, np.ones(3))
-    found = problem.forward(blob(pixels), problem.everyone)
-    for encoding, field, samples in zip(problem.encodings, backward, found, strict=True):
-        seen = blob(pixels + field) * getattr(encoding, "maps", np.ones((1,) * (pixels.ndim)))
-        waves = np.exp(-2j * np.pi * np.tensordot(encoding.k, pixels, 1))
-        exact = np.tensordot(seen, waves, (range(1, pixels.ndim), range(-len(pixels), 0)))
-        assert np.linalg.norm(samples - exact) < 0.015 * np.linalg.norm(exact)
+    maps = np.ones((1,) * pixels.ndim) if samples.maps is None else samples.maps
+    problem = Fields(backward, grid).problem(samples, grid)
+    found = problem.encoding.forward(blob(pixels) * np.linalg.norm(maps, axis=0))
+    shots = Encoder(samples, grid).shots
+    for shot, field, own in zip(shots, backward, by_shot(found, [s.mask.shape for s in shots]), strict=True):
+        waves = np.exp(-2j * np.pi * np.tensordot(shot.k, pixels, 1))
+        exact = np.tensordot(
+            blob(pixels + field) * maps, waves, (range(1, pixels.ndim), range(-len(pixels), 0))
+        )
+        assert np.linalg.norm(own - exact) < 0.015 * np.linalg.norm(exact)
 
 
-@pytest.mark.parametrize("real", [False, True])
-@pytest.mark.parametrize("kind", ["blades", "states", "volume"])
-def test_moving_problem_has_an_exact_adjoint(kind, real):
-    shots, grid = shots_of(kind)
-    problem = MovingProblem(shots, grid, grid, shears(grid), np.ones(3))
-    image, samples = noise(grid.shape, 5, real), [each.data for each in problem.encodings]
-    there = sum(map(np.vdot, samples, problem.forward(image, problem.everyone)))
-    back = np.vdot(problem.adjoint(samples, problem.everyone, real), image)
+@pytest.mark.parametrize(
+    ("kind", "real"), [("blades", True), ("blades", False), ("states", False), ("volume", False)]
+)
+def test_the_encoding_has_an_exact_adjoint(kind, real):
+    samples, grid = shots_of(kind)
+    encoder, image = Encoder(samples, grid, real), noise(grid.shape, 5, real)
+    problem = encoder.problem(Fields(shears(grid), grid).warps(encoder), [2, 0])
+    there = np.vdot(problem.data, problem.encoding.forward(image))
+    back = np.vdot(problem.encoding.adjoint(problem.data), image)
     assert (there.real if real else there) == pytest.approx(back, rel=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["blades", "states", "volume"])
 def test_the_normal_operator_equals_its_two_halves(kind):
-    shots, grid = shots_of(kind)
-    problem, image = MovingProblem(shots, grid, grid, shears(grid), [1, 0.3, 1]), noise(grid.shape)
-    weighted = list(map(np.multiply, problem.weights, problem.forward(image, problem.everyone)))
-    expected = problem.adjoint(weighted, problem.everyone)
+    samples, grid = shots_of(kind)
+    problem = Fields(shears(grid), grid).problem(samples.weighted(np.array([1, 0.3, 1])), grid)
+    image = noise(grid.shape)
+    expected = problem.encoding.adjoint(problem.weights * problem.encoding.forward(image))
     assert np.linalg.norm(problem.normal(image) - expected) < 2e-3 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("kind", ["blades", "volume"])
-def test_a_lattice_reaches_each_encodings_points(kind):
-    shots, grid = shots_of(kind)
-    counts, encoding = (9, 8, 10)[: len(grid.shape)], encodings_of(shots, grid, grid)[1]
-    to_points, points = LatticeToPoints(encoding, grid, counts), places(encoding, np)
-    found = to_points.forward(turned_mesh(node_places(grid, counts), 0))
+def test_a_lattice_reaches_each_shots_points(kind):
+    samples, grid = shots_of(kind)
+    counts, encoder = (9, 8, 10)[: len(grid.shape)], Encoder(samples, grid)
+    spline, points = to_points(encoder.shots[1], grid, counts), encoder.points_mm(1)
+    lattice, field = noise((len(counts), *counts), 0, True), noise(points.shape, 1, True)
+    found = spline.forward(nodes_mm(grid, lattice[None]))
     inner = (points**2).sum(0) < (0.2 * min(grid.fov_mm)) ** 2
     np.testing.assert_allclose(found[:, inner], points[:, inner], atol=0.01)
-    lattice, field = noise((len(counts), *counts), 0, True), noise(points.shape, 1, True)
-    assert np.vdot(field, to_points.forward(lattice)) == pytest.approx(
-        np.vdot(to_points.adjoint(field), lattice), rel=1e-3
+    assert np.vdot(field, spline.forward(lattice)) == pytest.approx(
+        np.vdot(spline.adjoint(field), lattice), rel=1e-3
     )
 
 
 @pytest.mark.parametrize("kind", ["blades", "states", "volume"])
 def test_the_gradient_of_the_cost_matches_its_differences(kind):
-    shots, grid = shots_of(kind)
-    level, axes = DataTerm(shots, grid, grid, 0.1, 4), len(grid.shape)
+    samples, grid = shots_of(kind)
+    level, axes = DataTerm(samples, grid, 0.1, 4, kind == "blades"), len(grid.shape)
     template, phase, weights = blob(grid.positions()), None, (30.0,)
     lattices = noise((3, axes) + (5,) * axes, 0, True)
     if kind == "blades":

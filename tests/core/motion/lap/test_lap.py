@@ -61,7 +61,7 @@ def test_the_smooth_field_agrees_with_a_dense_solve():
     rng, nodes = np.random.default_rng(0), (4, 6)
     roots = rng.standard_normal((1, 2, 2, *nodes)).astype(np.float32)
     equations = NormalEquations(30 * np.einsum("nacyx,nbcyx->nabyx", roots, roots), roots[:, 0] + 1)
-    bending = BendingEnergy(nodes, (32, 48), np)
+    bending = BendingEnergy(nodes, (32, 48), roots)
     units = np.eye(48, dtype=np.float32).reshape(48, 2, *nodes)
     matrix = (equations.product(units) + bending.gradient(units)).reshape(48, 48)
     np.testing.assert_allclose(matrix, matrix.T, atol=1e-3)

@@ -1,0 +1,111 @@
+"""The motion model in which each shot has a dense field."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mocostream.core import poses as rigid
+from mocostream.core.arrays import Array, namespace, to_host
+from mocostream.core.grid import Grid
+from mocostream.core.motion.dense.encoding import Encoder
+from mocostream.core.motion.models import MotionModel
+from mocostream.core.operators.fields import (
+    field_at,
+    in_mm,
+    in_pixels,
+    invert,
+    linear_resize,
+    remove_folds,
+    warp,
+)
+from mocostream.core.operators.interpolation import LinearInterpolation
+from mocostream.core.operators.least_squares import LeastSquares
+from mocostream.core.samples import Samples
+
+INVERSION_ROUNDS = 10
+"""Where a field has a slope of a half, this many leave a thousandth of it."""
+
+
+def inverted_mm(field_mm: Array, view: Grid) -> Array:
+    return in_mm(invert(in_pixels(field_mm, view), INVERSION_ROUNDS), view)
+
+
+@dataclass(frozen=True, eq=False)
+class Fields(MotionModel):
+    """Shot n shows at v the tissue that lies at v + backward_n(v) in the reference."""
+
+    backward_mm: Sequence[Array]
+    """Each field is (axis, *any shape) over the field of view, and is interpolated linearly."""
+    view: Grid
+
+    deforms = True
+
+    @staticmethod
+    def of_poses(poses: np.ndarray, grid: Grid, xp: Any) -> "Fields":
+        return Fields(rigid.pose_fields(rigid.invert(poses), grid, xp), grid)
+
+    @staticmethod
+    def of_forward(fields_mm: Array, view: Grid) -> "Fields":
+        """Take fields (shot, axis, *any shape) that lead from the reference to each shot."""
+        return Fields([inverted_mm(field, view) for field in fields_mm], view)
+
+    def relative_to(self, reference: int) -> "Fields":
+        """Give the same motion, as seen from the geometry of shot `reference`."""
+        back = inverted_mm(self._unfolded(self.backward_mm[reference]), self.view)
+        places = self.view.resized(*back.shape[1:]).positions(namespace(back))
+        fields = [field + field_at(back, self.view, places + field) for field in self.backward_mm]
+        fields[reference] *= 0
+        return replace(self, backward_mm=fields)
+
+    def unfolded(self) -> "Fields":
+        return replace(self, backward_mm=[self._unfolded(field) for field in self.backward_mm])
+
+    def warps(self, encoder: Encoder) -> list[LinearInterpolation]:
+        points = map(encoder.points_mm, range(len(encoder.shots)))
+        moved = (
+            own + field_at(field, self.view, own) for field, own in zip(self.backward_mm, points, strict=True)
+        )
+        return [encoder.warp(encoder.indices(places)) for places in moved]
+
+    def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
+        encoder = Encoder(samples, grid)
+        return encoder.problem(self.warps(encoder))
+
+    def still(self) -> "Fields":
+        return replace(self, backward_mm=[0 * self.backward_mm[0]] * len(self.backward_mm))
+
+    def fields(self, grid: Grid) -> Array:
+        """These are the inverses of the fields that recovery uses. Resizing must not fold them."""
+        resized = (self._unfolded(linear_resize(field, grid.shape)) for field in self._forward_mm)
+        return namespace(self.backward_mm[0]).stack(list(resized))
+
+    def moved(self, image: Array, shot: int) -> Array:
+        """Give an image of the reference's geometry as it lay in `shot`."""
+        field = in_pixels(linear_resize(self.backward_mm[shot], image.shape), self.view)
+        return warp(image, field, cubic=image.ndim == 2)
+
+    def nearest_poses(self, tissue: Array) -> np.ndarray:
+        """Give the poses (shot, 3) that match the fields best over `tissue`, an image on their grid.
+
+        This is the weighted Procrustes fit in the plane, with points as complex numbers.
+        """
+        x, y = self.view.resized(*tissue.shape).positions()[:2].reshape(2, -1)
+        after, poses = x + 1j * y, []
+        for field in self.backward_mm:
+            weights = to_host(warp(tissue, in_pixels(field, self.view))).ravel().astype(float) + 1e-9
+            weights /= weights.sum()
+            before = after + np.array([1, 1j]) @ to_host(field[:2]).reshape(2, -1)
+            angle = np.angle(np.vdot(before - before @ weights, weights * after))
+            shift = (after - np.exp(1j * angle) * before) @ weights
+            poses.append(np.multiply([shift.real, shift.imag, angle], (before != after).any()))
+        return np.array(poses)
+
+    @cached_property
+    def _forward_mm(self) -> list[Array]:
+        return [inverted_mm(field, self.view) for field in self.backward_mm]
+
+    def _unfolded(self, field_mm: Array) -> Array:
+        return in_mm(remove_folds(in_pixels(field_mm, self.view)), self.view)
