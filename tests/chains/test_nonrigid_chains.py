@@ -135,7 +135,8 @@ def test_blood_that_no_field_explains_takes_its_brightness_in_the_reference(most
     vessel = np.hypot(*Grid(body.shape, body.shape).positions()) < 9
     frames = np.stack([np.where(vessel, 1.2 * (shot % 4 == 0), body) for shot in range(8)])
     film = simulate(replace(BREATHING, slices=8, coils=1, echo_decay=0, golden=True), frames)
-    scan = replace(film, data=film.data[range(8), range(8)][None])
+    schedule = replace(film.schedule, start_s=film.schedule.start_s[:1])
+    scan = replace(film, data=film.data[range(8), range(8)][None], schedule=schedule)
     nearby = ndimage.binary_dilation(vessel[::2, ::2], iterations=3)
     mixed, plain = (
         nrmse(
