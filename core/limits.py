@@ -16,3 +16,5 @@ OPEN_IMAGES = 2048
 IMAGE_BYTES = 32 * 2**30
 """The raw data of one image that is held until it is complete, and likewise its coil maps."""
 ENCODINGS = 64
+JOURNAL_BYTES = 32 * 2**30
+"""This much of a live scan is kept in a temporary file, in case readouts come late."""

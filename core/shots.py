@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Literal
 
 import numpy as np
 
@@ -18,6 +19,20 @@ class ShotKind(Enum):
         return self in (ShotKind.BLADE, ShotKind.COMBINED_BLADE)
 
 
+TraceKind = Literal["respiration", "ecg", "pulse", "navigator"]
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """This is a stretch of a physiological waveform, or a series of navigator readouts, on the host."""
+
+    kind: TraceKind
+    seconds: np.ndarray
+    """They are (n,), on the clock of `Timing.seconds`."""
+    values: np.ndarray
+    """Waveforms are (n, channel) float32, and navigators are (n, coil, sample) complex64 k-space."""
+
+
 @dataclass(frozen=True, eq=False)
 class Timing:
     """When each line of a shot was taken. The arrays are (line,), and stay on the host."""
@@ -28,13 +43,18 @@ class Timing:
     """Each line has the number of its readout within the scan, or -1 if it was not measured."""
     readout_s: float = 0
     """A readout takes this long to cross the shot's whole width in k-space; 0 stands for unknown."""
+    since_trigger_s: np.ndarray | None = None
+    """Each line came this long after the last ECG trigger, if the scan's `physiology_time_stamp` is set."""
+    traces: tuple[Trace, ...] = ()
+    """In a continuous scan these came since the image's previous shot; its last shot takes the rest."""
 
     @staticmethod
     def unknown(lines: int) -> "Timing":
         return Timing(np.full(lines, np.nan), np.full(lines, -1))
 
     def __getitem__(self, lines: np.ndarray | slice) -> "Timing":
-        return replace(self, seconds=self.seconds[lines], order=self.order[lines])
+        triggers = None if self.since_trigger_s is None else self.since_trigger_s[lines]
+        return replace(self, seconds=self.seconds[lines], order=self.order[lines], since_trigger_s=triggers)
 
     @property
     def start_s(self) -> float:

@@ -28,6 +28,7 @@ def command(
     settings: SetOption = None,
     noise: Annotated[Path | None, typer.Option(help="A raw file that holds the noise measurement.")] = None,
     group: Annotated[str | None, typer.Option(help="The HDF5 group, if RAW holds several scans.")] = None,
+    sequence: Annotated[Path | None, typer.Option(help="The Pulseq .seq file that the scan ran.")] = None,
     force: ForceOption = False,
 ) -> None:
     """Print how a raw file is understood. --set takes the parameters of accumulate_shots."""
@@ -41,7 +42,7 @@ def command(
     gadgets = load_chain("sense", settings or []).gadgets
     conventions = next(gadget for gadget in gadgets if isinstance(gadget, Conventions))
     with staged([plot] if plot else [], input_files(raw, noise), force) as paths:
-        with open_raw(raw, noise, group) as scan, naming(raw):
+        with open_raw(raw, noise, group, sequence) as scan, naming(raw):
             shots = _report(scan, conventions)
         for path in paths:
             _plot(shots, path)

@@ -12,6 +12,8 @@ class Header:
     def __init__(self, xml: bytes) -> None:
         if len(xml) > limits.HEADER_BYTES:
             raise Refusal(f"the header is larger than {limits.HEADER_BYTES} bytes")
+        self.rereadable = False
+        """Whoever runs the chain sets this if it will start again with `wait_for_end` on `LateReadouts`."""
         self.xml = xml.rstrip(b"\0").strip()
         try:
             self.root = ElementTree.fromstring(self.xml)
@@ -19,6 +21,13 @@ class Header:
             raise Refusal(f"the header is not well-formed XML: {error}") from error
         for element in self.root.iter():
             element.tag = element.tag.rpartition("}")[2]
+
+    def user_parameter(self, name: str) -> str:
+        """Give the value of the entry of `userParameters` with this name, whatever its type, or ""."""
+        entries = (
+            entry for entry in self.root.iterfind("userParameters/*") if entry.findtext("name") == name
+        )
+        return next((entry.findtext("value", "").strip() for entry in entries), "")
 
     def text(self, path: str) -> str:
         """The text at a path such as "subjectInformation/patientID", or "" where there is none."""

@@ -3,13 +3,15 @@
 import numpy as np
 
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.mrd.records import COUNTER_NAMES, LINE, Flag, counter, flagged
+from mocostream.gadgets.mrd.records import COUNTER_NAMES, LINE, PARTITION, Flag, counter, flagged
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.encoding import HeaderEncoding
 from mocostream.gadgets.sorting.screening import Lines
 
 PARALLEL = 0.004
 """Readouts share a direction if their angles differ by less than this, in radians."""
+LEAST_TURN = np.deg2rad(2)
+"""Axes that turn by less follow the patient (prospective correction), and are not blades."""
 
 
 def direction_labels(angles: np.ndarray) -> np.ndarray:
@@ -36,7 +38,12 @@ class ReadoutAngles:
         """For each slice, the head whose axes are those of its images."""
         self._stepped = conventions.angle_step_deg is not None
         self.counter: str = conventions.blade_counter
-        if self._stepped and self.counter == "auto":
+        self._running = self._stepped and self.counter == "auto" and conventions.shot == "continuous"
+        if self._running:
+            self.counter = LINE
+            half_turns = encoding.limit(LINE).size * (conventions.angle_step_deg or 0) / 180
+            self._running = abs(half_turns - round(half_turns)) > 1e-3  # even spokes start over in each frame
+        elif self._stepped and self.counter == "auto":
             self.counter = _stepping_counter(encoding)
         self._encoding = encoding
         self._first_steps: dict[int, complex] = {}
@@ -54,12 +61,27 @@ class ReadoutAngles:
         cosines = axes @ references.swapaxes(1, 2)
         lines.paths["turn"] = np.arctan2(cosines[:, 0, 1], cosines[:, 0, 0])
         lines.paths["mirrored"] = np.linalg.det(cosines) < 0
-        if self._stepped and self.counter == "none":
+        if self._running:
+            lines.paths["blade"] = self._running_numbers(lines.heads)
+        elif self._stepped and self.counter == "none":
             lines.paths["blade"] = self._restarts(lines.heads)
         elif self._stepped:
             lines.paths["blade"] = (
                 counter(lines.heads, self.counter) - self._encoding.limit(self.counter).first
             )
+
+    def _running_numbers(self, heads: np.ndarray) -> list[int]:
+        """Number the spokes of each plane by their line counter, which counts on where it starts over."""
+        names, limit = ("slice", "contrast", "set", PARTITION), self._encoding.limit(LINE)
+        planes = zip(*(counter(heads, name).tolist() for name in names), strict=True)
+        numbers = []
+        for plane, line in zip(planes, (counter(heads, LINE) - limit.first).tolist(), strict=True):
+            earlier, previous = self._progress.get(plane, (0, -1))
+            if line <= previous:  # a lost spoke or two at the end of a frame must not shift the later ones
+                earlier += limit.size if previous < limit.size <= 1.1 * (previous + 1) else previous + 1
+            self._progress[plane] = earlier, line
+            numbers.append(earlier + line)
+        return numbers
 
     def _restarts(self, heads: np.ndarray) -> list[int]:
         """How often the lines of each readout's image have started over, judged by their first order."""

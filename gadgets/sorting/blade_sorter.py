@@ -14,6 +14,7 @@ from mocostream.gadgets.sorting.angles import PARALLEL, ReadoutAngles
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
 from mocostream.gadgets.sorting.layout import Layout, like_imaging, straight_lines
 from mocostream.gadgets.sorting.raster import BladeLine
+from mocostream.gadgets.sorting.samples import Samples
 from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
 
@@ -70,14 +71,14 @@ class BladeSorter(Sorter[_Image]):
             straight_lines(lines, layout.positions),
             counter(heads, "average").tolist(),
             flagged(heads, Flag.LAST_IN_SLICE).tolist(),
-            heads["position"].tolist(),
+            self._poses(heads),
             strict=True,
         )
-        for row, (key, line, average, last, position) in enumerate(columns):
+        for row, (key, line, average, last, pose) in enumerate(columns):
             self._clock += 1
             if line.calibration and key in self._ended:
                 continue
-            if image := self._image(key, lines, row, position):
+            if image := self._image(key, lines, row, pose):
                 blade = self._file(image, line, average)
                 blade.latest = image.latest = self._clock
                 blade.flagged_last |= last
@@ -87,7 +88,7 @@ class BladeSorter(Sorter[_Image]):
                     yield from self._release(image, blade)
 
     def _begin(self, key: Key, head: np.ndarray) -> _Image:
-        return _Image(key=key, head=head, position=head["position"].tolist(), began=self._clock)
+        return _Image(key=key, head=head, began=self._clock)
 
     def _file(self, image: _Image, line: BladeLine, average: int) -> _Blade:
         """Put a line into the oldest waiting blade that lacks it, or into a new one."""
@@ -135,6 +136,8 @@ class BladeSorter(Sorter[_Image]):
         else:  # a flag that comes with every blade, or every few, says nothing about the image
             even = len(image.averages) >= averages and len(set(image.averages.values())) == 1
             done = flagged_last and even and image.last_flags <= len(image.averages) and self._covered(image)
+        if not self._may_end_early:
+            return
         if done:
             yield from self._end(image)
         for other in list(self._open.values()):
@@ -180,14 +183,21 @@ class BladeSorter(Sorter[_Image]):
         image.last_flags += blade.flagged_last
         if 2 * len(rows) < raster.imaging_lines or not rows[0] < 0 <= rows[-1]:
             image.dropped += 1
+            known = abs(np.sin(np.subtract(image.angles, geometry.angle))) < PARALLEL
+            if image.lost_lines and known.any() and not self._conventions.wait_for_end:
+                self.late[image.key] += len(lines)  # they were measured again after their blade had left
             return
         image.lost_lines += max(0, raster.imaging_lines - imaging) + len(lines) - len(rows)
         image.angles.append(geometry.angle)
-        arrays = data, geometry.k(), measured
-        times = np.full((len(measured), 2), -1)
+        times = np.full((len(measured), 3), -1)
         inside = (places >= 0) & (places < len(measured))
-        times[places[inside]] = np.array([(line.stamp, line.order) for line in lines])[inside]
-        yield from self._shots(image, self._grid, self._counting.expected, arrays, times, geometry)
+        times[places[inside]] = np.array([line.time for line in lines])[inside]
+        samples = Samples(data, geometry.k(), measured, times, geometry)
+        yield from self._condition(image, samples)
+        if image.sent >= limits.SHOTS:
+            raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")
+        expected = None if self.late or self.only else self._counting.expected
+        yield from self._shot(image, self._grid, expected, samples)
 
     def _flush(self, image: _Image) -> Iterator[Message]:
         for blade in image.waiting:

@@ -17,6 +17,8 @@ class Clock:
     """This is the stamp of the scan's first imaging readout."""
     tick_s: float
     """It is NaN if the stamps tell nothing."""
+    readout_interval_s: float = np.nan
+    """Where readouts follow each other evenly, this stands in for stamps that tell nothing."""
 
     @staticmethod
     def fit(heads: np.ndarray, repetition_s: float) -> "Clock":
@@ -30,8 +32,13 @@ class Clock:
         in_microseconds = pause_s > max(longest_s, 2 * repetition_s) and steps.all()
         return Clock(int(stamps[0]), 1e-6 if in_microseconds else TICK_S)
 
-    def seconds(self, stamps: np.ndarray) -> np.ndarray:
+    def seconds(self, stamps: np.ndarray, order: np.ndarray) -> np.ndarray:
         """Count from the origin, across midnight and across the overflow of 32 bits."""
+        if np.isnan(self.tick_s):
+            return order * self.readout_interval_s
         period = TICKS_PER_DAY if self.tick_s == TICK_S and self.origin < TICKS_PER_DAY else 2**32
         earliest = period // 16  # noise scans and waveforms begin before the origin
         return ((np.asarray(stamps, int) - self.origin + earliest) % period - earliest) * self.tick_s
+
+    def duration(self, ticks: np.ndarray) -> np.ndarray:
+        return ticks * (TICK_S if np.isnan(self.tick_s) else self.tick_s)

@@ -2,10 +2,13 @@
 
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, field_validator
 
+from mocostream.core.errors import Refusal
 from mocostream.gadgets.base import Gadget
+from mocostream.gadgets.mrd.header import Header
 
+HEADER_SETTINGS = ("fourier_sign", "trajectory_scale", "blade_counter")
 BladeCounter = Literal[
     "auto",
     "none",
@@ -32,9 +35,10 @@ BladeCounter = Literal[
 class Conventions(Gadget):
     """The parameters of `accumulate_shots`."""
 
-    shot: Literal["blade", "state", "auto"] = "blade"
-    """What forms a shot: a PROPELLER blade; a value of the `phase` counter; or, with `auto`, a blade if
-    the data are blades and else the whole image."""
+    shot: Literal["blade", "state", "continuous", "auto"] = "blade"
+    """What forms a shot: a PROPELLER blade; a value of the `phase` counter; with `continuous`, the next
+    256 or so readouts in order of time; or, with `auto`, a blade if the data are blades and else the whole
+    image."""
     angle_step_deg: float | None = Field(None, ge=-360, le=360)
     """The angle from one blade or spoke to the next, for files that hold no angles."""
     angle_sign: int = Field(1, ge=-1, le=1)
@@ -46,8 +50,9 @@ class Conventions(Gadget):
     `angle_step_deg` advances whenever the lines start over."""
     trajectory_scale: float | None = Field(None, ge=1e-9, le=1e9)
     """Cycles per metre in one unit of the stored trajectory; by default it follows from the header."""
-    fourier_sign: int = Field(-1, ge=-1, le=1)
-    """The sign in a sample's exp(+-2 pi i k.x). The wrong one turns the image by 180 degrees."""
+    fourier_sign: int | None = Field(None, ge=-1, le=1)
+    """The sign in a sample's exp(+-2 pi i k.x): by default the header's, or else -1. The wrong one turns the
+    image by 180 degrees."""
     shift_applied: bool = True
     """Whether the scanner has already moved the centre of an off-centre field of view to `position`."""
     wait_for_end: bool = False
@@ -55,7 +60,21 @@ class Conventions(Gadget):
 
     @field_validator("angle_sign", "fourier_sign")
     @classmethod
-    def _is_a_sign(cls, value: int) -> int:
-        if not value:
+    def _is_a_sign(cls, value: int | None) -> int | None:
+        if value == 0:
             raise ValueError("a sign is 1 or -1")
         return value
+
+    def completed_from(self, header: Header) -> "Conventions":
+        """Take what the user has not set from the header's user parameters `mocostream.SETTING`."""
+        stated: dict[str, object] = {
+            name: value
+            for name in HEADER_SETTINGS
+            if getattr(self, name) in (None, "auto")
+            and (value := header.user_parameter(f"mocostream.{name}"))
+        }
+        try:
+            return self.model_validate(self.model_dump() | stated)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise Refusal(f"the header's mocostream.{fault['loc'][0]} is unusable: {fault['msg']}") from error

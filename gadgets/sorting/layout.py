@@ -20,6 +20,7 @@ from mocostream.gadgets.sorting.positions import (
     scaled,
 )
 from mocostream.gadgets.sorting.raster import BladeLine, BladeRaster
+from mocostream.gadgets.sorting.samples import line_times
 from mocostream.gadgets.sorting.screening import Lines, calibration_only
 
 MOST_HELD_BYTES = 2**29
@@ -49,8 +50,7 @@ class Layout:
 def straight_lines(lines: Lines, positions: SamplePositions) -> list[BladeLine]:
     first, step = positions.segments(lines.heads, lines.paths)
     flags = flagged(lines.heads, Flag.REVERSE).tolist(), calibration_only(lines.heads).tolist()
-    times = lines.heads["acquisition_time_stamp"].tolist(), lines.paths["order"].tolist()
-    return list(map(BladeLine, first.tolist(), step.tolist(), *flags, *times, lines.data))
+    return list(map(BladeLine, first.tolist(), step.tolist(), *flags, line_times(lines), lines.data))
 
 
 def like_imaging(
@@ -113,7 +113,7 @@ class LayoutFinder:
             return None
         clock = Clock.fit(heads[~calibration_only(heads)], encoding.repetition_s)
         layout = Layout(positions, kind, samples, stored, clock)
-        if kind == "PROPELLER" and conventions.shot != "state":
+        if kind == "PROPELLER" and conventions.shot in ("blade", "auto"):
             return self._with_blades(layout, heads, paths, runs, final)
         return self._without_blades(replace(layout, positions=scaled(positions, paths, runs, blades=False)))
 
@@ -122,7 +122,7 @@ class LayoutFinder:
             return layout
         text = (
             f"the data are {layout.kind}, and this chain needs 2D PROPELLER blades on one even raster: use "
-            "the chain sense, or cine for motion states in the phase counter"
+            "the chain sense, free_breathing for a continuous scan, or cine for states in the phase counter"
         )
         unturned = layout.positions.angles == "none"
         raise Refusal(f"{text}. If they are blades, {ASK_FOR_ANGLES}" if unturned else text)
@@ -175,7 +175,8 @@ def _unturned_kind(
     if counted:
         width = np.ptp(lines) / encoding.encoded.fov[1] * encoding.recon.fov[1] / encoding.recon.matrix[1]
     named = encoding.trajectory == "cartesian"
-    if not (final or encoding.axes == 3 or (named and width > 0.7 and len(np.unique(lines)) > 48)):
+    stacked = encoding.axes == 3 and len(np.unique(first.round(9))) > 1 + (not named)  # not a first spoke
+    if not (final or stacked or (named and width > 0.7 and len(np.unique(lines)) > 48)):
         return None
     if encoding.trajectory == "epi":
         raise Refusal("echo-planar data need ghost and ramp corrections, which no gadget here makes")

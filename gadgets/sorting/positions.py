@@ -11,13 +11,10 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, counter, flagged
 from mocostream.gadgets.sorting import units
-from mocostream.gadgets.sorting.angles import direction_labels
+from mocostream.gadgets.sorting.angles import LEAST_TURN, direction_labels
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.encoding import HeaderEncoding
 from mocostream.gadgets.sorting.screening import Lines, calibration_only
-
-LEAST_TURN = np.deg2rad(2)
-"""Axes that turn by less follow the patient (prospective correction), and are not blades."""
 
 
 @dataclass(frozen=True)

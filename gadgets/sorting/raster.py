@@ -12,6 +12,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.sorting.encoding import HeaderEncoding, checked_grid
 from mocostream.gadgets.sorting.positions import line_gap
+from mocostream.gadgets.sorting.samples import LineTime
 from mocostream.gadgets.sorting.units import full_length
 
 
@@ -22,8 +23,7 @@ class BladeLine(NamedTuple):
     step: complex
     reversed: bool
     calibration: bool
-    stamp: int
-    order: int
+    time: LineTime
     data: np.ndarray
     """(coil, sample)."""
 

@@ -1,4 +1,4 @@
-"""What sorting readouts into images involves, whatever a shot is."""
+"""Sorting readouts into images involves these steps, whatever a shot is."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -10,29 +10,33 @@ import numpy as np
 
 from mocostream.core import limits
 from mocostream.core.arrays import phasor
-from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.coils.prewhitening import noise_level
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
-from mocostream.core.shots import ShotKind, Timing
-from mocostream.gadgets.messages import EndOfImage, Key, LateReadouts, Message, Notice, Shot, View
+from mocostream.core.shots import ShotKind, Timing, Trace
+from mocostream.gadgets.messages import EndOfImage, Key, Message, Notice, Shot, View
 from mocostream.gadgets.mrd.records import counter
-from mocostream.gadgets.sorting.angles import ReadoutAngles, plane_axes
+from mocostream.gadgets.sorting.angles import LEAST_TURN, ReadoutAngles, plane_axes
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
 from mocostream.gadgets.sorting.layout import Layout
+from mocostream.gadgets.sorting.samples import Samples
 from mocostream.gadgets.sorting.screening import Lines
+from mocostream.gadgets.sorting.stacking import Row, image_grid
 
 SHOT_KINDS = {"Cartesian": ShotKind.LINES, "radial": ShotKind.SPOKES}
+DAMAGE = "no samples, only zeros or values that are not numbers"
+LARGEST_TILT = 10 * LEAST_TURN
+"""Prospective correction tilts a slice by less than this, and the planes of a localiser differ by more."""
 
 
 @dataclass(frozen=True)
 class Receiver:
-    """What turns a scan's samples into those of its shots."""
+    """This turns a scan's samples into those of its shots."""
 
     colouring: np.ndarray
-    """(coil, channel) for the shots."""
+    """It is the (coil, channel) matrix of the shots."""
     gain: float
-    """Brings samples that were not whitened near 1."""
+    """It brings samples that were not whitened near 1."""
     whitened: bool
 
 
@@ -40,7 +44,8 @@ class Receiver:
 class OpenImage:
     key: Key
     head: np.ndarray
-    position: list[float]
+    pose: bytes = b""
+    """This is where the slice of its latest readout lay."""
     view: View | None = None
     noise: float = 1
     sent: int = 0
@@ -50,18 +55,22 @@ ImageT = TypeVar("ImageT", bound=OpenImage)
 
 
 class Sorter(ABC, Generic[ImageT]):
-    """Turns the lines of one encoding into shots, ends of images and notices."""
+    """It turns the lines of one encoding into shots, ends of images and notices."""
 
     def __init__(
         self, layout: Layout, angles: ReadoutAngles, receiver: Receiver, shot_counters: tuple[str, ...]
     ) -> None:
         self.layout, self._angles, self._receiver = layout, angles, receiver
+        self.late: Counter[Key] = Counter()
+        """These readouts came after their image, or their blade, had left."""
+        self.only: set[Key] | None = None
+        """If it is set, the readouts of other images are passed over."""
+        self.damaged: Counter[Key] = Counter()
         self._encoding, self._conventions = layout.positions.encoding, layout.positions.conventions
         self._shot_counters = shot_counters
         self._open: dict[Key, ImageT] = {}
         self._ended: set[Key] = set()
-        self._damaged: Counter[Key] = Counter()
-        self._late: Counter[Key] = Counter()
+        self._unreported: set[Key] = set()
 
     @abstractmethod
     def add(self, lines: Lines) -> Iterator[Message]: ...
@@ -71,38 +80,44 @@ class Sorter(ABC, Generic[ImageT]):
 
     @abstractmethod
     def _flush(self, image: ImageT) -> Iterator[Message]:
-        """The image's remaining shots, and notices of what it lacks."""
+        """Send the image's remaining shots, and notices of what it lacks."""
 
     def note_damaged(self, heads: np.ndarray) -> None:
-        self._damaged.update(self._keys(heads))
+        self.damaged.update(keys := self._keys(heads))
+        self._unreported.update(keys)
 
     def finish(self) -> Iterator[Message]:
         for key in sorted(self._open):
             yield from self._end(self._open[key])
-        for key, count in self._damaged.items():
-            yield Notice(
-                f"{key}: {count} readout(s) held no samples, only zeros or values that are not numbers"
-            )
-        if self._late:
-            yield LateReadouts(
-                f"{self._late.total()} readouts came after the header's limits or the flags had ended their "
-                f"image ({min(self._late)}), and were left out: set accumulate_shots.wait_for_end=true"
-            )
-        for name in IMAGE_COUNTERS:
+        for key in sorted(self._unreported):
+            yield Notice(f"{key}: {self.damaged[key]} readout(s) held {DAMAGE}")
+        for name in IMAGE_COUNTERS if self.only is None else ():
             seen, promised = {getattr(key, name) for key in self._ended}, self._encoding.limit(name).size
             if name not in self._shot_counters and len(seen) < promised:
                 yield Notice(f"the header promises {promised} values of {name}, but only {len(seen)} came")
+
+    @property
+    def _may_end_early(self) -> bool:
+        """Limits and flags end images, until one late readout has proved them wrong."""
+        return not (self._conventions.wait_for_end or self.late)
 
     def _keys(self, heads: np.ndarray) -> list[Key]:
         columns = [counter(heads, name) * (name not in self._shot_counters) for name in IMAGE_COUNTERS]
         return list(map(Key._make, np.stack([heads["encoding_space_ref"], *columns], -1).tolist()))
 
-    def _image(self, key: Key, lines: Lines, row: int, position: list[float]) -> ImageT | None:
-        """The open image of a readout, or None if the readout comes too late."""
+    @staticmethod
+    def _poses(heads: np.ndarray) -> list[bytes]:
+        """Readouts whose slices lie alike get equal values."""
+        fields = np.hstack([heads[name] for name in ("position", "slice_dir", "patient_table_position")])
+        return fields.view("V36").ravel().tolist()
+
+    def _image(self, key: Key, lines: Lines, row: int, pose: bytes) -> ImageT | None:
+        """Find or begin the image of a readout. It has none if it is not wanted, or comes too late."""
         image = self._open.get(key)
         if image is None:
             if key in self._ended:
-                self._late[key] += 1
+                self.late[key] += 1
+            if key in self._ended or (self.only is not None and key not in self.only):
                 return None
             if len(self._open) >= limits.OPEN_IMAGES:
                 raise Refusal(f"more than {limits.OPEN_IMAGES} images are unfinished at once")
@@ -111,13 +126,24 @@ class Sorter(ABC, Generic[ImageT]):
                 for name in ("read_dir", "phase_dir"):
                     head[name] = self._angles.first_heads[int(counter(head, "slice"))][name]
             image = self._open[key] = self._begin(key, head)
-        elif position != image.position:
-            distance = abs(np.subtract(position, image.position) @ np.cross(*plane_axes(image.head)))
-            if distance > max(self._encoding.recon.fov[2], 1) * 0.9:
-                raise Refusal(
-                    f"readouts of {key} lie {distance:.1f} mm apart: its counter is shared by slices"
-                )
+        elif pose != image.pose:
+            self._check_same_slice(image, lines.heads[row])
+        image.pose = pose
         return image
+
+    def _check_same_slice(self, image: ImageT, head: np.ndarray) -> None:
+        normal, other = np.cross(*plane_axes(image.head)), np.cross(*plane_axes(head))
+        most = 0.9 * max(self._encoding.recon.fov[2], 1)
+        distance = abs((head["position"] - image.head["position"]) @ normal)
+        if distance > most:
+            raise Refusal(
+                f"readouts of {image.key} lie {distance:.1f} mm apart: its counter is shared by slices"
+            )
+        if self._encoding.axes == 2 and abs(normal @ other) < np.cos(LARGEST_TILT):
+            raise Refusal(f"readouts of {image.key} lie in different planes: its counter is shared by slices")
+        travel = np.linalg.norm(head["patient_table_position"] - image.head["patient_table_position"])
+        if travel > min(most, 5):
+            raise Refusal(f"the table moves by {travel:.1f} mm during {image.key}, which is not supported")
 
     def _end(self, image: ImageT) -> Iterator[Message]:
         key = image.key
@@ -128,53 +154,42 @@ class Sorter(ABC, Generic[ImageT]):
             yield Notice(f"{key} has no image, because too little of it was measured")
             return
         yield from messages
-        if damaged := self._damaged.pop(key, 0):
-            yield Notice(
-                f"left out {damaged} readout(s) with no samples, only zeros or values that are not numbers",
-                key,
-            )
+        if self.damaged[key]:
+            self._unreported.discard(key)
+            yield Notice(f"left out {self.damaged[key]} readout(s) with {DAMAGE}", key)
         yield EndOfImage(key)
 
-    def _view(self, image: ImageT, grid: Grid) -> View:
-        encoding = self._encoding
-        counted = "slice" in encoding.ranges and "slice" not in self._shot_counters
-        slices = encoding.limit("slice").size if counted else None
-        thickness = float(encoding.recon.fov[2])
-        return View(grid, encoding.output, image.head, thickness, encoding.larmor_hz, slices)
+    def _grid_of(self, shots: list[Samples], rows: list[Row]) -> Grid:
+        return image_grid(self.layout, shots, next(row.k for row in rows if row.imaging))
 
-    def _timing(self, image: ImageT, times: np.ndarray, samples: int) -> Timing:
-        stamps, order = times.T
-        seconds = np.where(order >= 0, self.layout.clock.seconds(stamps), np.nan)
-        dwell_us = float(image.head["sample_time_us"])
-        return Timing(seconds, order, 1e-6 * dwell_us * samples if 0 < dwell_us < np.inf else 0)
+    def _condition(self, image: ImageT, samples: Samples) -> Iterator[Message]:
+        """Bring the samples to the product's conventions, in place."""
+        data, k = samples.data, samples.k
+        if not data[0].any(0).all():  # an asymmetric echo that its producer has padded
+            samples.measured *= data.any((0, 1))
+        if self._receiver.gain != 1:
+            data *= self._receiver.gain
+        if self._conventions.fourier_sign == 1:
+            np.conjugate(data, out=data)
+        if not self._conventions.shift_applied:
+            axes = np.vstack([plane_axes(image.head), image.head["slice_dir"]])
+            centre = axes @ np.nan_to_num(image.head["position"])
+            data *= phasor(2 * np.pi * (k @ centre[: k.shape[-1]] % 1))
+        yield from ()
 
-    def _shots(
+    def _shot(
         self,
         image: ImageT,
         grid: Grid,
         expected: int | None,
-        arrays: tuple[np.ndarray, np.ndarray, np.ndarray],
-        times: np.ndarray,
-        blade: BladeGeometry | None = None,
+        samples: Samples,
+        traces: tuple[Trace, ...] = (),
     ) -> Iterator[Message]:
-        """Make the next shot from its data, k and measured, and its lines' stamps and order (line, 2)."""
-        (data, k, measured), receiver = arrays, self._receiver
-        if image.sent >= limits.SHOTS:
-            raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")
-        if not data[0].any(0).all():  # an asymmetric echo that its producer has padded
-            measured = measured * data.any((0, 1))
-        colouring = receiver.colouring
-        if receiver.gain != 1:
-            data *= receiver.gain
-        if self._conventions.fourier_sign > 0:
-            data, colouring = data.conj(), colouring.conj()
-        if not self._conventions.shift_applied:
-            axes = plane_axes(image.head)
-            centre = np.vstack([axes, image.head["slice_dir"]]) @ np.nan_to_num(image.head["position"])
-            data *= phasor(2 * np.pi * (k @ centre[: k.shape[-1]] % 1))
+        """Send the image's next shot, after any notice about it."""
+        receiver = self._receiver
         if image.view is None:
             image.view = self._view(image, grid)
-            seen = noise_level(data, measured)
+            seen = noise_level(samples.data, samples.measured)
             if not receiver.whitened or seen < 0.2:
                 image.noise = seen
                 if receiver.whitened:
@@ -185,15 +200,37 @@ class Sorter(ABC, Generic[ImageT]):
         yield Shot(
             key=image.key,
             view=image.view,
-            kind=ShotKind.BLADE if blade else SHOT_KINDS.get(self.layout.kind, ShotKind.CURVES),
-            timing=self._timing(image, times, measured.shape[1]),
+            kind=ShotKind.BLADE if samples.blade else SHOT_KINDS.get(self.layout.kind, ShotKind.CURVES),
+            timing=self._timing(image, samples, traces),
             index=image.sent,
             expected=expected,
-            data=data,
-            k=k,
-            measured=measured,
+            data=samples.data,
+            k=samples.k,
+            measured=samples.measured,
             noise=image.noise,
-            colouring=colouring,
-            blade=blade,
+            colouring=receiver.colouring.conj()
+            if self._conventions.fourier_sign == 1
+            else receiver.colouring,
+            blade=samples.blade,
         )
         image.sent += 1
+
+    def _view(self, image: ImageT, grid: Grid) -> View:
+        encoding, limit = self._encoding, self._encoding.limit("slice")
+        counted = "slice" in encoding.ranges and "slice" not in self._shot_counters
+        slices = limit.size if counted and image.key.slice <= limit.last else None
+        thickness = float(encoding.recon.fov[2])
+        return View(grid, encoding.output, image.head, thickness, encoding.larmor_hz, slices)
+
+    def _timing(self, image: ImageT, samples: Samples, traces: tuple[Trace, ...]) -> Timing:
+        (stamps, order, triggers), clock = samples.times.T, self.layout.clock
+        dwell_us = float(image.head["sample_time_us"])
+        return Timing(
+            seconds=np.where(order >= 0, clock.seconds(stamps, order), np.nan),
+            order=order,
+            readout_s=1e-6 * dwell_us * samples.measured.shape[1] if 0 < dwell_us < np.inf else 0,
+            since_trigger_s=np.where(order >= 0, clock.duration(triggers), np.nan)
+            if triggers.max() > 0
+            else None,
+            traces=traces,
+        )

@@ -6,7 +6,7 @@ import pytest
 
 from mocostream.gadgets.messages import EndOfImage, Shot
 from mocostream.gadgets.prepare.accumulate_shots import AccumulateShots
-from support.dialects import Dialect, Protocol, header, notices_in, readouts, shots_in, stream, written
+from support.dialects import Dialect, Protocol, header, readouts, shots_in, stream, written
 
 SLICES_OUTERMOST = ("repetition", "slice", "average", "shot", "contrast", "partition", "line")
 
@@ -75,14 +75,6 @@ def test_a_cartesian_slice_ends_with_its_last_line(skip):
     lines = len(protocol.across)
     ends = departures(written(protocol, Dialect(units="absent"), 1), EndOfImage, shot="auto")
     assert ends == [lines, 2 * lines]
-
-
-def test_readouts_beyond_the_limits_are_reported_and_can_be_waited_for():
-    messages = stream(header(Protocol(), Dialect()), readouts(Protocol(averages=2), Dialect()))
-    (notice,) = notices_in(AccumulateShots()(iter(messages)))
-    assert "128 readouts" in notice
-    assert "wait_for_end" in notice
-    assert len(departures(messages, Shot, wait_for_end=True)) == 32
 
 
 @pytest.mark.parametrize("sampling", ["blades", "radial"])

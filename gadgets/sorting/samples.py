@@ -1,0 +1,28 @@
+"""These are the arrays of a shot that is being made."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mocostream.core.blades.geometry import BladeGeometry
+from mocostream.gadgets.sorting.screening import Lines
+
+LineTime = tuple[int, int, int]
+"""A readout has a time stamp, a number in order of arrival, and a stamp that counts from the last trigger."""
+
+
+def line_times(lines: Lines) -> list[LineTime]:
+    stamps, triggers = lines.heads["acquisition_time_stamp"], lines.heads["physiology_time_stamp"][:, 0]
+    return list(zip(stamps.tolist(), lines.paths["order"].tolist(), triggers.tolist(), strict=True))
+
+
+@dataclass(eq=False)
+class Samples:
+    """The arrays have the shapes of a `Shot`'s, and are changed in place."""
+
+    data: np.ndarray
+    k: np.ndarray
+    measured: np.ndarray
+    times: np.ndarray
+    """It is (line, 3), a `LineTime` for each line, and -1 for lines that were not measured."""
+    blade: BladeGeometry | None = None
