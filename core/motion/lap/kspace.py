@@ -7,6 +7,7 @@ their difference.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import prod
 
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
 from mocostream.core.fourier import to_image, to_kspace
@@ -20,6 +21,9 @@ PASSES = {16: 1, 32: 2, 64: 2, 128: 2}
 
 MOST_CUBIC_PIXELS = 72**3
 """Larger volumes are warped linearly, which halves the time and costs little accuracy."""
+
+SMALL_PAIR = 2 * 128**2
+"""One pair of up to this many pixels takes both its turns in one batch: calls cost more than sums there."""
 
 Weigh = Callable[[Patches], tuple[Array, Array]]
 
@@ -147,9 +151,14 @@ def register_kspace(pairs: Pairs, weigh: Weigh = plain_weights) -> Array:
 
     A complete image is the one to be warped. If neither is, each takes a turn, and the fields are averaged.
     """
-    xp, found = namespace(pairs.moving), []
-    if pairs.reference_transfer is None or pairs.moving_transfer is not None:
-        found.append(xp.stack([invert(field, rounds=5) for field in _to_reference(pairs, weigh)]))
-    if pairs.reference_transfer is not None:
-        found.append(_to_reference(pairs.swapped(), weigh))
-    return resize_fields(sum(found) / len(found), pairs.moving.shape[1:])
+    xp, shape = namespace(pairs.moving), pairs.moving.shape[1:]
+    backward = pairs.reference_transfer is None or pairs.moving_transfer is not None
+    turns = [pairs] * backward + [pairs.swapped()] * (pairs.reference_transfer is not None)
+    if len(turns) == 2 and pairs.reference.size + pairs.moving.size == 2 * prod(shape) <= SMALL_PAIR:
+        both = Pairs(*map(xp.concatenate, zip(*(vars(each).values() for each in turns), strict=True)))
+        found = xp.split(_to_reference(both, weigh), 2)
+    else:
+        found = [_to_reference(each, weigh) for each in turns]
+    if backward:
+        found[0] = xp.stack([invert(field, rounds=5) for field in found[0]])
+    return resize_fields(sum(found) / len(found), shape)
