@@ -87,10 +87,14 @@ def _joined(pieces: list[Array]) -> Array:
 
 
 class LinearInterpolation(LinearOperator):
-    """This does the same linearly. It needs no matrix, so it is small and quick to set up."""
+    """This does the same linearly. It needs no matrix, so it is small and quick to set up.
 
-    def __init__(self, positions: Array, shape: tuple[int, ...]) -> None:
-        xp, self.shape, self._points = namespace(positions), shape, positions.shape[1:]
+    The first `batch` axes of the points count images, (..., *batch, *shape), each with its own positions.
+    """
+
+    def __init__(self, positions: Array, shape: tuple[int, ...], batch: int = 0) -> None:
+        xp, self._points = namespace(positions), positions.shape[1:]
+        self.shape = self._points[:batch] + shape
         exact = xp.float32 if prod(shape) <= 2**24 else xp.float64
         cells, self._fractions = 0, []
         for size, position in zip(shape, positions.reshape(len(shape), -1)[::-1], strict=True):
@@ -98,9 +102,13 @@ class LinearInterpolation(LinearOperator):
             self._fractions.append((position - below).clip(0, 1).astype(xp.float32, copy=False))
             cells = cells * size + below.astype(exact, copy=False)
         self._cells = xp.asarray(cells, xp.int64)
+        if batch:
+            by_image = self._cells.reshape(prod(self._points[:batch]), -1)
+            self._cells = (by_image + xp.arange(len(by_image))[:, None] * prod(shape)).ravel()
         steps = [(0, prod(shape[axis + 1 :]) * (size > 1)) for axis, size in enumerate(shape)]
         self._offsets = [sum(corner) for corner in product(*steps)]
-        length = BLOCK if on_host(positions) else len(self._cells)
+        # Blocks would make the rounding of an image depend on its place in the batch.
+        length = BLOCK if on_host(positions) and not batch else len(self._cells)
         self._blocks = [slice(first, first + length) for first in range(0, len(self._cells), length)]
 
     def forward(self, images: Array, /) -> Array:
@@ -121,9 +129,11 @@ class LinearInterpolation(LinearOperator):
 
     def add_adjoint(self, values: Array, image: Array) -> None:
         """Add the adjoint of `values` (*points) to one contiguous `image`."""
-        parts = [(values.ravel(), image.reshape(-1))]
+        # SciPy's FFT gives a copy of its dtype, with which `add.at` is ten times slower. Views drop that.
+        values, flat = (each.reshape(-1).view(each.dtype.type) for each in (values, image))
+        parts = [(values, flat)]
         if image.dtype.kind == "c" and not on_host(image):  # CuPy scatters real numbers only.
-            parts = [(parts[0][0].real, parts[0][1].real), (parts[0][0].imag, parts[0][1].imag)]
+            parts = [(values.real, flat.real), (values.imag, flat.imag)]
         for (part, target), block in product(parts, self._blocks):
             shares = [part[block]]
             for fraction in self._fractions:

@@ -11,6 +11,7 @@ import numpy as np
 import pywt
 
 from mocostream.core.arrays import Array, along_axes, energy, namespace
+from mocostream.core.solvers.differences import differences, divergence
 
 WAVELET = "bior4.4"
 """The thesis uses this wavelet. It is not orthogonal, so the way back is its inverse, not its adjoint."""
@@ -70,18 +71,15 @@ def shrink_total_variation(
     image: Array, threshold: Array, iteration: int, steps: int = 8, batch: int = 0
 ) -> Array:
     """Shrink the isotropic total variation, by fast dual projection (Beck and Teboulle 2009)."""
-    xp, axes = namespace(image), range(batch, image.ndim)
-
-    def denoised(flux: Array) -> Array:
-        return image + sum(part - xp.roll(part, 1, axis) for part, axis in zip(flux, axes, strict=True))
-
-    flux = ahead = xp.zeros((len(axes), *image.shape), image.dtype)
+    axes, denoised = range(batch, image.ndim), image
+    flux: Array = 0
+    ahead = flux
     for step in range(steps):
-        estimate = denoised(ahead) * (1 / (4 * len(axes)))
-        previous, flux = flux, ahead + xp.stack([xp.roll(estimate, -1, axis) - estimate for axis in axes])
-        flux *= _within(xp.sqrt(energy(flux, 0)), threshold)
-        ahead = flux + step / (step + 3) * (flux - previous)
-    return denoised(flux)
+        previous, flux = flux, ahead + differences(denoised * (1 / (4 * len(axes))), axes)
+        flux *= _within(energy(flux, 0) ** 0.5, threshold)
+        ahead = flux + step / (step + 3) * (flux - previous) if 0 < step < steps - 1 else flux
+        denoised = image + divergence(ahead, axes)
+    return denoised
 
 
 def shrink_toward_positive(image: Array, threshold: Array) -> Array:

@@ -34,6 +34,14 @@ def test_interpolation_has_an_exact_adjoint(shape, seed, kind):
     assert_adjoint(kind(4 + 4 * noise((len(shape), 5, 7), seed, True), shape), noise((2, *shape)))
 
 
+def test_each_image_of_a_batch_has_its_own_positions():
+    positions, images = 3 + 3 * noise((2, 3, 5), 0, True), noise((2, 3, 6, 7))
+    batched = LinearInterpolation(positions, (6, 7), batch=1)
+    alone = [LinearInterpolation(positions[:, item], (6, 7)).forward(images[:, item]) for item in range(3)]
+    np.testing.assert_array_equal(batched.forward(images), np.stack(alone, 1))
+    assert_adjoint(batched, images)
+
+
 def test_blocks_and_devices_do_not_change_the_adjoint(xp, monkeypatch):
     positions, values = 4 + 2 * noise((2, 9, 7), 0, True), noise((9, 7))
     expected = LinearInterpolation(positions, (8, 8)).adjoint(values)
