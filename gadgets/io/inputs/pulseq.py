@@ -22,18 +22,11 @@ from mocostream.gadgets.io.inputs.sequence_match import (
     paired,
 )
 from mocostream.gadgets.io.inputs.siemens_header import PULSEQ_SIGNATURE
-from mocostream.gadgets.messages import Header, Readouts
+from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 
 FLAGS = {"NAV": Flag.NAVIGATOR, "REV": Flag.REVERSE, "REF": Flag.CALIBRATION}
 DIRECTIONS = ("read_dir", "phase_dir", "slice_dir")
-KEPT_SECTIONS = (
-    "subjectInformation",
-    "studyInformation",
-    "measurementInformation",
-    "acquisitionSystemInformation",
-    "experimentalConditions",
-)
 
 
 def stated_signature(header: Header) -> str:
@@ -71,7 +64,7 @@ class PulseqScan:
         layout, kept = self._layout, headers.tree_of(measured.root)
         oversampling = np.array([layout.oversampling, 1, 1])
         return headers.header_of(
-            {name: kept.get(name) for name in KEPT_SECTIONS}
+            kept
             | {
                 "encoding": {
                     "encodedSpace": headers.space(layout.matrix * oversampling, layout.fov_mm * oversampling),
@@ -100,16 +93,17 @@ class PulseqScan:
             echoes.append(round(1000 * (centre_s[row] - sequence.excited_s[sequence.excitation[row]]), 2))
         excitations = np.unique(sequence.excitation[rows[counters["slice"] == counters["slice"][0]]])
         gaps = np.diff(sequence.excited_s[excitations])
-        train = centre_s[rows[sequence.excitation[rows] == sequence.excitation[rows[0]]]]
+        train = sequence.start_s[rows[sequence.excitation[rows] == sequence.excitation[rows[0]]]]
         return {
             "TR": round(1000 * np.median(gaps), 2) if len(gaps) else None,
             "TE": echoes,
             "echo_spacing": round(1000 * np.median(np.diff(train)), 2) if len(train) > 1 else None,
         }
 
-    def readouts(self, measured: Header, runs: Iterator[Readouts]) -> Iterator[Readouts]:
+    def readouts(self, measured: Header, runs: Iterator[Message]) -> Iterator[Readouts]:
         on_siemens = "siemens" in measured.text("acquisitionSystemInformation/systemVendor").lower()
-        return in_runs(self._described(paired(runs, self._sequence), on_siemens))
+        readouts = (run for run in runs if isinstance(run, Readouts))
+        return in_runs(self._described(paired(readouts, self._sequence), on_siemens))
 
     def _described(self, pairs: Iterator[Paired], on_siemens: bool) -> Iterator[Readout]:
         sequence, layout = self._sequence, self._layout

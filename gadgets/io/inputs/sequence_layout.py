@@ -79,8 +79,9 @@ def lay_out(sequence: Sequence, rows: np.ndarray) -> Layout:
         start, end = (ends[:, :2] @ (1, 1j * fov_mm[0] / fov_mm[1]) for ends in (first, last))
         angle = (np.angle(end - start) + 5 * PARALLEL) % np.pi - 5 * PARALLEL
         start, end = start * np.exp(-1j * angle), end * np.exp(-1j * angle)
-        directions, oversampling = _labelled(angle, PARALLEL), (len(paths[0]) - 1) / abs(end - start)[0]
-        width = _span(np.concatenate([start.real, end.real]))
+        directions = _labelled(angle, PARALLEL)
+        oversampling = round((len(paths[0]) - 1) / abs(end - start)[0], 4)
+        width = _span(np.concatenate([start.real, end.real]), 1 / oversampling)
         matrix[:2] = width, round(width * fov_mm[1] / fov_mm[0])
         if abs(angle).max() < PARALLEL and _on_grid(first[:, 1]):
             kind, matrix[1] = "cartesian", _span(first[:, 1])
@@ -162,10 +163,10 @@ def _thickness_mm(sequence: Sequence, rows: np.ndarray, axis: int) -> float:
     return float(gaps[gaps > 0.05].min(initial=sequence.fov_mm[axis]))
 
 
-def _span(cycles: np.ndarray) -> int:
-    """Give the size of the centred raster that holds these positions, which may lie between its points."""
-    low, high = (int(np.floor(end + 0.4)) for end in (cycles.min(), cycles.max()))
-    return 2 * high + 1 if low == -high else 2 * max(-low, high)
+def _span(cycles: np.ndarray, step: float = 1) -> int:
+    """Give the matrix that these positions resolve, which lie `step` apart; one side may be shorter."""
+    reach = abs(cycles).max()
+    return round(2 * reach + step) if abs(cycles.min() + cycles.max()) < NEAR else 2 * round(reach + 0.1)
 
 
 def _on_grid(cycles: np.ndarray) -> bool:
