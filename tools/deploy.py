@@ -1,4 +1,4 @@
-"""`mocostream deploy`: install a chain in a Gadgetron."""
+"""`mocostream deploy`: install a chain in a Gadgetron, or package it for Siemens' Open Recon."""
 
 import os
 import shlex
@@ -16,10 +16,10 @@ from mocostream.tools.live.settings import LOOPBACK, Settings
 
 
 def command(
-    chain: Annotated[str, typer.Argument(help="A shipped chain, or a YAML or XML file.")],
+    chain: Annotated[str, typer.Argument(help="A shipped chain, or a YAML or XML file.")] = "rigid",
     gadgetron_home: Annotated[
-        Path, typer.Option(envvar="GADGETRON_HOME", help="The folder that holds share/gadgetron.")
-    ],
+        Path | None, typer.Option(envvar="GADGETRON_HOME", help="The folder that holds share/gadgetron.")
+    ] = None,
     overrides: SetOption = None,
     connect: Annotated[
         str | None,
@@ -29,9 +29,46 @@ def command(
         ),
     ] = None,
     force: ForceOption = False,
+    open_recon: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write a package's specification and Dockerfile instead."),
+    ] = None,
 ) -> None:
-    """Write a Gadgetron XML chain. Run this in the environment in which Gadgetron starts."""
+    """Write a Gadgetron XML chain, in the environment in which Gadgetron starts; or an Open Recon package."""
+    if open_recon and connect:
+        raise Refusal("--connect is for a Gadgetron, so it cannot go with --open-recon")
+    if open_recon:
+        for_open_recon(chain, open_recon, overrides or [], force)
+    elif gadgetron_home:
+        for_gadgetron(chain, gadgetron_home, overrides or [], connect, force)
+    else:
+        raise Refusal("say where to deploy: --gadgetron-home FOLDER, or --open-recon FOLDER")
+
+
+def write_changed(files: dict[Path, bytes], chain: str, force: bool) -> None:
     from mocostream.gadgets.io.staging import staged
+
+    changed = [path for path in files if not (path.is_file() and path.read_bytes() == files[path])]
+    with staged(changed, [chain], force) as temporaries:
+        for path, temporary in zip(changed, temporaries, strict=True):
+            temporary.write_bytes(files[path])
+    for path in files:
+        print("wrote" if path in changed else "up to date:", path)
+
+
+def for_open_recon(chain: str, folder: Path, overrides: list[str], force: bool) -> None:
+    from mocostream.tools.open_recon_package import package_files
+
+    files = package_files(chain, overrides)
+    write_changed({folder / name: content for name, content in files.items()}, chain, force)
+    print("No scanner has run such a package yet. Build it in a clone of mocostream:")
+    print(f"  pip wheel --no-deps --wheel-dir {shlex.quote(str(folder))} .")
+    print(f"  docker build --platform linux/amd64 --tag mocostream {shlex.quote(str(folder))}")
+
+
+def for_gadgetron(
+    chain: str, gadgetron_home: Path, overrides: list[str], connect: str | None, force: bool
+) -> None:
     from mocostream.gadgets.io.wire import Id, Text
     from mocostream.tools.live import gadgetron_files
     from mocostream.tools.live.client import parse_address
@@ -45,7 +82,7 @@ def command(
         action = gadgetron_files.connect(host, port)
     else:
         action = gadgetron_files.execute(gadgetron_files.GUARD_MODULE)
-    xml = gadgetron_files.gadgetron_xml(chain, overrides or [], action)
+    xml = gadgetron_files.gadgetron_xml(chain, overrides, action)
     plan(Text(Id.CONFIG_TEXT, xml), b"", Settings(inside_gadgetron=True))
 
     target = share / "config" / gadgetron_files.file_name(chain)
@@ -53,12 +90,7 @@ def command(
     if not connect:
         print(f"Gadgetron will start {checked_python(share / 'python', gadgetron_files.ENTRY_MODULE)}")
         files[share / "python" / f"{gadgetron_files.GUARD_MODULE}.py"] = gadgetron_files.GUARD_SOURCE.encode()
-    changed = [path for path in files if not (path.is_file() and path.read_bytes() == files[path])]
-    with staged(changed, [chain], force) as temporaries:
-        for path, temporary in zip(changed, temporaries, strict=True):
-            temporary.write_bytes(files[path])
-    for path in files:
-        print("wrote" if path in changed else "up to date:", path)
+    write_changed(files, chain, force)
     print("Try it:")
     if connect:
         print(f"  mocostream external --host {shlex.quote(host)} --port {port} &")
