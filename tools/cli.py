@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -11,6 +12,7 @@ COMMANDS = {
     "demo": "demo",
     "replay": "replay",
     "inspect": "inspect_raw",
+    "anonymise": "anonymise",
     "serve": "serve",
     "external": "external",
     "deploy": "deploy",
@@ -24,10 +26,28 @@ COMMANDS = {
 }
 
 
+def show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("mocostream", version("mocostream"))
+        raise typer.Exit
+
+
+def options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Motion-corrected MRI reconstruction from raw data."""
+
+
 def main() -> None:
     app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None)
-    app.callback(help="Motion-corrected MRI reconstruction from raw ISMRMRD data.")(lambda: None)
-    for name in [name for name in COMMANDS if [name] == sys.argv[1:2]] or COMMANDS:
+    app.callback()(options)
+    asked = sys.argv[1:2]
+    for name in [] if asked == ["--version"] else [name for name in COMMANDS if [name] == asked] or COMMANDS:
         command = import_module(f"mocostream.tools.{COMMANDS[name]}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

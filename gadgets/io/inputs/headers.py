@@ -1,6 +1,7 @@
 """Writing the XML header of a scan that came without one."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 import numpy as np
@@ -14,6 +15,11 @@ Tree = Mapping[str, object]
 NAMESPACE = "http://www.ismrm.org/ISMRMRD"
 SETTING = "mocostream."
 """A user parameter of this prefix states a setting of `accumulate_shots` for its scan."""
+SECTIONS = (
+    *("subjectInformation", "studyInformation", "measurementInformation", "acquisitionSystemInformation"),
+    *("experimentalConditions", "encoding", "sequenceParameters", "userParameters", "waveformInformation"),
+)
+"""A header's sections stand in this order."""
 LIMITED_COUNTERS = (
     *(LINE, PARTITION, "average", "slice", "contrast", "phase", "repetition", "set", "segment"),
     *(f"user_{index}" for index in range(8)),
@@ -24,7 +30,7 @@ LIMITED_COUNTERS = (
 def header_of(tree: Tree) -> Header:
     """Make a header of a tree, whose empty branches are left out."""
     root = Element("ismrmrdHeader", xmlns=NAMESPACE)
-    root.extend(child for tag, content in tree.items() for child in _elements(tag, content))
+    root.extend(child for tag in SECTIONS for child in _elements(tag, tree.get(tag)))
     return Header(tostring(root, xml_declaration=True))
 
 
@@ -40,9 +46,9 @@ def _elements(tag: str, content: object) -> list[Element]:
     return [element] if len(element) or element.text else []
 
 
-def tree_of(element: Element) -> dict[str, list[object]]:
+def tree_of(element: Element) -> dict[str, list[Any]]:
     """Give the tree that `header_of` turns into the children of this element."""
-    tree: dict[str, list[object]] = {}
+    tree: dict[str, list[Any]] = {}
     for child in element:
         tree.setdefault(child.tag, []).append(tree_of(child) if len(child) else (child.text or "").strip())
     return tree
