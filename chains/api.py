@@ -14,7 +14,8 @@ from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.io.arrays import Sampling, scan_from_arrays
-from mocostream.gadgets.messages import Header, Image, Message, Motion, Notice, Series
+from mocostream.gadgets.io.latest import Latest
+from mocostream.gadgets.messages import Image, Message, Motion, Series
 
 ChainLike = Chain | str | PathLike[str]
 
@@ -30,7 +31,7 @@ class Reconstruction:
 
     @property
     def corrected(self) -> np.ndarray:
-        """(image, [z,] y, x) float32"""
+        """The images are (image, [z,] y, x): float32, or complex64 with `recover.complex`."""
         return np.stack([image.pixels for image in self.series(Series.CORRECTED)])
 
     @property
@@ -42,36 +43,45 @@ class Reconstruction:
         """What each corrected image was recovered with."""
         return [image.motion for image in self.series(Series.CORRECTED) if image.motion]
 
+    def _repr_html_(self) -> str:
+        from mocostream.gadgets.io.formats.notebook import notebook_html
+
+        return notebook_html(self.images, self.warnings)
+
+    def __repr__(self) -> str:
+        return f"<Reconstruction of {len(self.series(Series.CORRECTED))} image(s), warnings: {self.warnings}>"
+
 
 def reconstruct(
     raw: str | PathLike[str] | Iterable[Message],
     chain: ChainLike = "rigid",
     *,
+    noise: Path | str | None = None,
+    group: str | None = None,
+    sequence: Path | str | None = None,
     device: str = "auto",
     threads: int | None = None,
 ) -> Reconstruction:
-    """Run a chain on an ISMRMRD file, or on a `Header` followed by `Readouts`.
+    """Run a chain on a raw file, or on a `Header` followed by `Readouts`.
 
     `chain` is a shipped name, a YAML or XML file, or the result of `load_chain`, which also takes
-    settings. Input that cannot give a right image raises `Refusal`.
+    settings. `noise`, `group` and `sequence` are the options of `mocostream replay`.
+    Input that cannot give a right image raises `Refusal`.
     """
     chain = chain if isinstance(chain, Chain) else load_chain(chain)
     if isinstance(raw, str | PathLike):
-        messages = (message for message, _ in run_on_file(chain, Path(raw), None, None, device, threads))
+        leaving = run_on_file(chain, Path(raw), noise, group, device, threads, sequence)
+        messages = (message for message, _ in leaving)
+    elif noise or group or sequence:
+        raise Refusal("noise, group and sequence go with a file, not with messages")
     else:
         messages = run_chain(chain, raw, device=device, threads=threads)
-    images: list[Image] = []
-    warnings: list[str] = []
+    latest = Latest(lambda image: image)
     for message in messages:
-        if isinstance(message, Header):
-            images, warnings = [], []
-        elif isinstance(message, Image):
-            images.append(message)
-        elif isinstance(message, Notice):
-            warnings.append(str(message))
-    if not images:
+        latest.add(message)
+    if not latest.images():
         raise Refusal("there are no readouts from which an image can be made")
-    return Reconstruction(sorted(images, key=lambda image: image.key), warnings)
+    return Reconstruction(sorted(latest.images(), key=lambda image: image.key), latest.warnings())
 
 
 def reconstruct_arrays(

@@ -14,6 +14,7 @@ from mocostream.gadgets.io.results import Summary
 from mocostream.gadgets.io.sources import STANDARD_INPUT, RawScan, input_files, naming, open_raw
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import LateReadouts, Message
+from mocostream.gadgets.recon.recover import Recover
 from mocostream.gadgets.sorting.conventions import Conventions
 
 Watcher = Callable[[Message, RawScan], None]
@@ -48,6 +49,8 @@ def reconstruct_file(
     ISMRMRD outputs, and the temporary folders, for a batch.
     """
     wanted, chain = wanted_outputs(raw, chain, outputs), without_exports(chain)
+    if any(each.kspace for each in wanted):
+        chain = with_setting(chain, Recover, kspace=True)
     inputs = [*input_files(raw, noise, sequence), *protect, *parameter_files(chain)]
     with Staging(inputs, force, job) as staging, closing(prepare(wanted, staging, job)) as results:
         with closing(run_on_file(chain, raw, noise, group, device, threads, sequence)) as messages:
@@ -89,11 +92,14 @@ def run_on_file(
             yield message, scan
         else:
             return
-    gadgets = tuple(
-        gadget.model_copy(update={"wait_for_end": True}) if isinstance(gadget, Conventions) else gadget
-        for gadget in chain.gadgets
-    )
-    yield from run_on_file(replace(chain, gadgets=gadgets), raw, noise, group, device, threads, sequence)
+    patient = with_setting(chain, Conventions, wait_for_end=True)
+    yield from run_on_file(patient, raw, noise, group, device, threads, sequence)
+
+
+def with_setting(chain: Chain, kind: type, **settings: object) -> Chain:
+    """Change the parameters of every gadget of one kind."""
+    gadgets = [each.model_copy(update=settings) if isinstance(each, kind) else each for each in chain.gadgets]
+    return replace(chain, gadgets=tuple(gadgets))
 
 
 def wanted_outputs(raw: Path | str, chain: Chain, outputs: Outputs) -> list[Outputs]:
@@ -102,6 +108,8 @@ def wanted_outputs(raw: Path | str, chain: Chain, outputs: Outputs) -> list[Outp
     wanted = [outputs, *(gadget.outputs(scan) for gadget in chain.gadgets if isinstance(gadget, Export))]
     if any(each.motion or each.fields for each in wanted) and not any(map(chain.gives, ("poses", "fields"))):
         raise Refusal(f"the chain {chain.name} estimates no motion, so there is none to write")
+    if any(each.kspace for each in wanted) and chain.gives("fields"):
+        raise Refusal(f"the chain {chain.name} finds deformations, which cannot be undone on k-space")
     return wanted
 
 

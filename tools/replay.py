@@ -27,12 +27,15 @@ def command(
     output: Annotated[
         FileOption,
         typer.Option(
-            "--output", "-o", help="The images: OUT.h5, OUT.nii, OUT.nii.gz, or a folder for DICOM files."
+            "--output", "-o", help="The images: OUT.h5, OUT.nii, OUT.nii.gz, OUT.cfl, or a folder for DICOM."
         ),
     ] = None,
     motion: Annotated[FileOption, typer.Option(help="A CSV file for each shot's pose and weight.")] = None,
     fields: Annotated[FileOption, typer.Option(help="A .npy file for the displacement fields.")] = None,
     report: Annotated[FileOption, typer.Option(help="An HTML file for the operator's report.")] = None,
+    kspace: Annotated[
+        FileOption, typer.Option(help="K.h5 or K.cfl for the motion-corrected samples.")
+    ] = None,
     settings: SetOption = None,
     device: DeviceOption = Device.AUTO,
     threads: Annotated[int | None, typer.Option(min=1, help="Cores to use; the default is all.")] = None,
@@ -42,6 +45,9 @@ def command(
         typer.Option(help="If RAW holds several scans: the HDF5 group, or the number in a .dat file."),
     ] = None,
     sequence: Annotated[FileOption, typer.Option(help="The Pulseq .seq file that the scan ran.")] = None,
+    poses: Annotated[
+        FileOption, typer.Option(help="A CSV file of poses, used in place of the tracker's.")
+    ] = None,
     force: ForceOption = False,
     to: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Let a server run the chain, and save its images.")
@@ -53,10 +59,10 @@ def command(
     if to is not None:
         from mocostream.tools.remote_replay import replay_remotely
 
-        if motion or fields or report or threads or device != Device.AUTO:
+        if motion or fields or report or kspace or poses or threads or device != Device.AUTO:
             raise Refusal(
                 "a server computes as it is set up and sends only images: "
-                "--to excludes --motion, --fields, --report, --device and --threads"
+                "--to excludes --motion, --fields, --report, --kspace, --poses, --device and --threads"
             )
         replay_remotely(
             raw,
@@ -76,15 +82,17 @@ def command(
     from mocostream.chains.device import choose_device
     from mocostream.chains.files import reconstruct_file
     from mocostream.chains.loading import load_chain
+    from mocostream.chains.recorded_poses import load_with_poses
     from mocostream.gadgets.io.outputs import Outputs
     from mocostream.tools.progress import ScanProgress
 
-    loaded, taken = load_chain(chain, settings or []), choose_device(device)
+    loaded = load_with_poses(chain, settings or [], poses) if poses else load_chain(chain, settings or [])
+    taken = choose_device(device)
     with ScanProgress(f"{loaded.name} on {taken}") as progress:
         finished = reconstruct_file(
             raw,
             loaded,
-            Outputs(output, motion, fields, report),
+            Outputs(output, motion, fields, report, kspace),
             noise=noise,
             group=group,
             sequence=sequence,

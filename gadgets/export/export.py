@@ -28,17 +28,19 @@ class Export(Gadget):
     writes_files = True
 
     images: Path | None = None
-    """NAME.h5 for ISMRMRD, NAME.nii or NAME.nii.gz for NIfTI, or a folder NAME or NAME.dcm for DICOM."""
+    """NAME.h5 for ISMRMRD, NAME.nii or NAME.nii.gz for NIfTI, NAME.cfl for BART, or a folder for DICOM."""
     motion: Path | None = None
     """A CSV file for the pose and weight of each shot."""
     fields: Path | None = None
     """A .npy file for the displacement fields."""
     report: Path | None = None
     """An HTML file for the operator's report."""
+    kspace: Path | None = None
+    """NAME.h5 or NAME.cfl for the motion-corrected samples; on a server, set `recover.kspace` too."""
 
     def outputs(self, scan: str | None) -> Outputs:
         scan = scan or f"{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:6]}"
-        paths = (self.images, self.motion, self.fields, self.report)
+        paths = (self.images, self.motion, self.fields, self.report, self.kspace)
         return Outputs(*(path and Path(str(path).replace(SCAN, scan)) for path in paths))
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:

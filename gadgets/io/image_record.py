@@ -115,6 +115,7 @@ def image_meta(image: Image) -> Meta:
         "SequenceDescriptionAdditional": description,
         "SeriesDescriptionAdditional": description,
         "ImageComments": image_comments(image),
+        "ImageComment": image_comments(image),  # FIRE's spelling
         "Keep_image_geometry": "1",
         "ImageRowDir": [f"{value:.8f}" for value in head["read_dir"]],
         "ImageColumnDir": [f"{value:.8f}" for value in head["phase_dir"]],

@@ -16,6 +16,7 @@ IMAGE_FORMATS = {
     ".mrd": "mrd",
     ".nii": "nifti",
     ".nii.gz": "nifti",
+    ".cfl": "cfl",
     ".dcm": "dicom",
     "": "dicom",
 }
@@ -27,9 +28,16 @@ def image_format(path: Path) -> str:
     if ending.lower() not in IMAGE_FORMATS or str(path) == "-":
         raise Refusal(
             f"{path}: the name says no format; end it in .h5 (ISMRMRD), .nii or .nii.gz (NIfTI), "
-            "or .dcm or nothing (a folder of DICOM files)"
+            ".cfl (BART), or .dcm or nothing (a folder of DICOM files)"
         )
     return IMAGE_FORMATS[ending.lower()]
+
+
+def kspace_format(path: Path) -> str:
+    kind = IMAGE_FORMATS.get(path.suffix.lower())
+    if kind not in ("mrd", "cfl"):
+        raise Refusal(f"{path}: end the name of k-space in .h5 (ISMRMRD) or .cfl (BART)")
+    return f"kspace_{kind}"
 
 
 @dataclass(frozen=True)
@@ -37,17 +45,21 @@ class Outputs:
     """The files wanted of a run; each is optional."""
 
     images: Path | None = None
-    """ISMRMRD, NIfTI or a folder of DICOM files, as its name says."""
+    """Its name says whether it is ISMRMRD, NIfTI, BART's format or a folder of DICOM files."""
     motion: Path | None = None
     """CSV, with the pose and weight of each shot."""
     fields: Path | None = None
     """NumPy array of displacement fields."""
     report: Path | None = None
     """One HTML page."""
+    kspace: Path | None = None
+    """The motion-corrected samples go into ISMRMRD raw data or BART's arrays."""
 
     def _writers(self) -> list[tuple[ModuleType, Path]]:
         """Only the formats in use are imported. Each has `write`; those of several files have `claims`."""
-        names = (image_format(Path(self.images)) if self.images else "", "poses", "fields", "report")
+        images = image_format(Path(self.images)) if self.images else ""
+        kspace = kspace_format(Path(self.kspace)) if self.kspace else ""
+        names = (images, "poses", "fields", "report", kspace)
         return [
             (import_module(f"{__package__}.formats.{name}"), Path(path))
             for name, path in zip(names, astuple(self), strict=True)

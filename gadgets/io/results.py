@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
+from mocostream.core.samples import Samples
 from mocostream.gadgets.io.image_record import series_description
+from mocostream.gadgets.io.latest import Latest
 from mocostream.gadgets.io.spool import Spool
-from mocostream.gadgets.messages import Header, Image, Key, Message, Notice, Series
+from mocostream.gadgets.messages import Header, Image, Message, Series
 
 VERDICTS_BY_SEVERITY = ("", "still", "corrected", "doubtful", "uncorrected")
 
@@ -43,17 +46,21 @@ class Summary:
 @dataclass(frozen=True, eq=False)
 class StoredImage:
     image: Image
-    """Without its pixels and its motion's fields."""
-    spool: Spool[np.ndarray]
+    """It lacks its pixels, its k-space and its motion's fields, which wait in the spool."""
+    spool: Spool[Any]
     pixels_ticket: int
     fields_ticket: int | None
+    kspace_ticket: int | None
 
     def loaded(self) -> Image:
-        """The image with its pixels."""
+        """Give the image with its pixels."""
         return replace(self.image, pixels=self.spool.get(self.pixels_ticket))
 
     def fields(self) -> np.ndarray | None:
         return None if self.fields_ticket is None else self.spool.get(self.fields_ticket)
+
+    def kspace(self) -> Samples | None:
+        return None if self.kspace_ticket is None else self.spool.get(self.kspace_ticket)
 
 
 class Results:
@@ -64,45 +71,43 @@ class Results:
         self.header = Header(b"<ismrmrdHeader/>")
         self.job = job
         self._keep_fields = keep_fields
-        self._spool: Spool[np.ndarray] = Spool(folder)
-        self._images: list[StoredImage] = []
-        self._warnings: dict[Key | None, dict[str, None]] = {}
+        self._spool: Spool[Any] = Spool(folder)
+        self._latest = Latest(self._stored)
         self._began = self._ended = perf_counter()
 
     def add(self, message: Message) -> None:
+        self._latest.add(message)
         if isinstance(message, Header):
-            self.header, self._images, self._warnings = message, [], {}
-        elif isinstance(message, Notice):
-            self._warnings.setdefault(message.key, {})[message.text] = None
-        elif isinstance(message, Image):
-            motion = message.motion
-            fields = motion.fields if motion and self._keep_fields else None
-            bare = replace(message, pixels=np.empty(0), motion=motion and replace(motion, fields=None))
-            ticket = None if fields is None else self._spool.put(fields)
-            self._images.append(StoredImage(bare, self._spool, self._spool.put(message.pixels), ticket))
-            self._ended = perf_counter()
+            self.header = message
+
+    def _stored(self, image: Image) -> StoredImage:
+        self._ended, motion = perf_counter(), image.motion
+        fields = motion.fields if motion and self._keep_fields else None
+        bare = replace(image, pixels=np.empty(0), kspace=None, motion=motion and replace(motion, fields=None))
+        tickets = [None if part is None else self._spool.put(part) for part in (fields, image.kspace)]
+        return StoredImage(bare, self._spool, self._spool.put(image.pixels), *tickets)
 
     def series_present(self) -> list[Series]:
-        return sorted({stored.image.series for stored in self._images})
+        return sorted({stored.image.series for stored in self._latest.images()})
 
     def series(self, series: Series) -> list[StoredImage]:
         """Each image carries every warning that bears on it, even one that came after it."""
-        chosen = [stored for stored in self._images if stored.image.series == series]
+        chosen = [stored for stored in self._latest.images() if stored.image.series == series]
         chosen.sort(key=lambda stored: stored.image.key)
         return [replace(stored, image=self._warned(stored.image)) for stored in chosen]
 
     def _warned(self, image: Image) -> Image:
-        texts = [*image.warnings, *self._warnings.get(None, ()), *self._warnings.get(image.key, ())]
+        texts = [*image.warnings, *self._latest.warnings_of(image.key)]
         return replace(image, warnings=tuple(dict.fromkeys(texts)))
 
     def summary(self) -> Summary:
-        images = [stored.image for stored in self._images if stored.image.series == Series.CORRECTED]
+        images = [stored.image for stored in self._latest.images() if stored.image.series == Series.CORRECTED]
         verdicts = [image.verdict for image in images if image.verdict]
         return Summary(
             images=len(images),
             verdict=max((verdict.level for verdict in verdicts), key=VERDICTS_BY_SEVERITY.index, default=""),
             motion_mm=max((float(v.motion_mm) for v in verdicts if v.level != "uncorrected"), default=None),
-            warnings=tuple(str(Notice(text, key)) for key, texts in self._warnings.items() for text in texts),
+            warnings=tuple(self._latest.warnings()),
             seconds=self._ended - self._began,
         )
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from importlib.metadata import version
 from itertools import count, groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset, uid
@@ -26,10 +27,22 @@ from mocostream.gadgets.io.results import Results, StoredImage, series_label
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import Header, Image, Notice, Series
 
-FILE_NAME = re.compile(f"({'|'.join(Series.__members__).lower()})_\\d{{4,}}\\.dcm")
+FILE_NAME = re.compile(f"({'|'.join(Series.__members__).lower()})(_phase)?_\\d{{4,}}\\.dcm")
 BRIGHTEST = 2**15 - 1
 """The stored value of a scan's brightest pixel; it reads alike as a signed and as an unsigned number."""
 FIRST_SERIES_NUMBER = 1000
+PHASE_SERIES_STEP = 5
+"""The phase of complex images is a series of its own, this many numbers above their magnitude."""
+
+
+class Scale(NamedTuple):
+    """A pixel's value is `intercept` + `slope` * its stored value."""
+
+    slope: float
+    intercept: float = 0
+
+
+PHASE = Scale(2 * np.pi / BRIGHTEST, -np.pi)
 
 
 def claims(folder: Path) -> list[Path]:
@@ -47,34 +60,33 @@ def write(results: Results, folder: Path, staging: Staging) -> None:
     if not all(is_oriented(stored.image.view) for stored in results.series(Series.CORRECTED)):
         results.add(Notice(UNORIENTED))
     every_series = {series: results.series(series) for series in results.series_present()}
-    peak = max(float(stored.loaded().pixels.max()) for images in every_series.values() for stored in images)
-    unit = (peak or 1) / BRIGHTEST
+    peak = max(abs(stored.loaded().pixels).max() for images in every_series.values() for stored in images)
+    magnitude = Scale((float(peak) or 1) / BRIGHTEST)
     for series, images in every_series.items():
-        numbers = count(1)
-        for _, of_encoding in groupby(images, lambda stored: stored.image.key.encoding):
-            for instance in instances(results.header, study, list(of_encoding), unit):
-                instance.InstanceNumber = next(numbers)
-                path = staging.path(folder / f"{series.name.lower()}_{instance.InstanceNumber:04}.dcm")
-                instance.save_as(path, enforce_file_format=True)
+        parts = {"": magnitude} | ({"_phase": PHASE} if np.iscomplexobj(images[0].loaded().pixels) else {})
+        for part, scale in parts.items():
+            numbers = count(1)
+            for _, of_encoding in groupby(images, lambda stored: stored.image.key.encoding):
+                for instance in instances(results.header, study, list(of_encoding), scale):
+                    instance.InstanceNumber = number = next(numbers)
+                    path = staging.path(folder / f"{series.name.lower()}{part}_{number:04}.dcm")
+                    instance.save_as(path, enforce_file_format=True)
 
 
-def instances(header: Header, study: Dataset, images: list[StoredImage], unit: float) -> Iterator[Dataset]:
-    """One DICOM series. A stored value times `unit` is the image's value."""
+def instances(header: Header, study: Dataset, images: list[StoredImage], scale: Scale) -> Iterator[Dataset]:
+    """Give one DICOM series: of the images' phase if `scale` is `PHASE`, and else of their magnitude."""
     shared = deepcopy(study)
-    assign(shared, series_attributes(study, [stored.image for stored in images], unit))
+    assign(shared, series_attributes(study, [stored.image for stored in images], scale))
     oriented = all(is_oriented(stored.image.view) for stored in images)
     if not oriented:
         for keyword in ("FrameOfReferenceUID", "MagneticFieldStrength"):
             shared.pop(keyword, None)
     for stored in images:
         image = stored.loaded()
-        planes = (
-            np.rint(image.pixels.astype(float) / unit)
-            .clip(0)
-            .astype("<u2")
-            .reshape(-1, *image.pixels.shape[-2:])
-        )
-        level = float(np.percentile(planes, 99.7)) + 1
+        values = (np.angle if scale is PHASE else np.abs)(image.pixels).astype(float)
+        planes = np.rint((values - scale.intercept) / scale.slope).clip(0, BRIGHTEST).astype("<u2")
+        planes = planes.reshape(-1, *planes.shape[-2:])
+        level = BRIGHTEST if scale is PHASE else float(np.percentile(planes, 99.7)) + 1
         for depth, plane in enumerate(planes):
             instance = Dataset()
             instance.update(shared)
@@ -90,34 +102,43 @@ def instances(header: Header, study: Dataset, images: list[StoredImage], unit: f
             yield instance
 
 
-def series_attributes(study: Dataset, images: list[Image], unit: float) -> dict[str, object]:
-    first, label, now = images[0], series_label(images), datetime.now()
+def series_attributes(study: Dataset, images: list[Image], scale: Scale) -> dict[str, object]:
+    first, is_phase, now = images[0], scale is PHASE, datetime.now()
+    label = "PHASE_" * is_phase + series_label(images)
     source = fitted(study.get("SeriesDescription") or study.get("ProtocolName", ""), 63 - len(label))
     chain = first.attributes.get("MocostreamChain", "")
     return {
         "Modality": "MR",
         "SeriesInstanceUID": uid.generate_uid(None),
-        "SeriesNumber": FIRST_SERIES_NUMBER + 10 * first.key.encoding + int(first.series),
+        "SeriesNumber": FIRST_SERIES_NUMBER
+        + 10 * first.key.encoding
+        + first.series
+        + PHASE_SERIES_STEP * is_phase,
         "SeriesDescription": f"{source} {label}".strip(),
         "Laterality": "",
-        "ImageType": ["DERIVED", "SECONDARY", "OTHER"],
+        "ImageType": ["DERIVED", "SECONDARY", "PHASE MAP" if is_phase else "OTHER"],
         "DerivationDescription": fitted(f"Research software, not for diagnosis: mocostream {chain}", 1024),
         "SoftwareVersions": f"mocostream {version('mocostream')}",
         "ContentDate": f"{now:%Y%m%d}",
         "ContentTime": f"{now:%H%M%S}",
-        "RealWorldValueMappingSequence": [value_mapping(unit)],
+        "RealWorldValueMappingSequence": [value_mapping(scale)],
     }
 
 
-def value_mapping(unit: float) -> Dataset:
+def value_mapping(scale: Scale) -> Dataset:
     """Rescale Slope is no part of an MR image, and viewers mishandle the tiny ones that raw data needs."""
     mapping, units = Dataset(), Dataset()
-    units.CodeValue, units.CodingSchemeDesignator, units.CodeMeaning = "[arb'U]", "UCUM", "arbitrary unit"
+    units.CodingSchemeDesignator = "UCUM"
+    if scale is PHASE:
+        units.CodeValue, units.CodeMeaning = "rad", "radian"
+        mapping.LUTLabel, mapping.LUTExplanation = "PHASE", "Phase from -pi to pi"
+    else:
+        units.CodeValue, units.CodeMeaning = "[arb'U]", "arbitrary unit"
+        mapping.LUTLabel, mapping.LUTExplanation = "SIGNAL", "Magnitude on the scale of the raw data"
     mapping.MeasurementUnitsCodeSequence = [units]
-    mapping.LUTLabel, mapping.LUTExplanation = "SIGNAL", "Magnitude on the scale of the raw data"
     mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
     mapping.add_new("RealWorldValueLastValueMapped", "US", BRIGHTEST)
-    mapping.RealWorldValueIntercept, mapping.RealWorldValueSlope = 0.0, unit
+    mapping.RealWorldValueIntercept, mapping.RealWorldValueSlope = float(scale.intercept), scale.slope
     return mapping
 
 

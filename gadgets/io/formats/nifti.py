@@ -120,7 +120,8 @@ def write_volumes(path: Path, volumes: list[Stack]) -> None:
     first, stored = volumes[0], [stored for stack in volumes for stored in stack.images]
     images = [each.image for each in stored]
     header = Nifti1Header(endianness="<")
-    header.set_data_dtype(np.float32)
+    dtype = "<c8" if np.iscomplexobj(stored[0].loaded().pixels) else "<f4"
+    header.set_data_dtype(dtype)
     header.set_data_shape((*first.shape, len(volumes)) if len(volumes) > 1 else first.shape)
     header.set_xyzt_units("mm")
     frame = "scanner" if is_oriented(images[0].view) else "unknown"
@@ -133,4 +134,4 @@ def write_volumes(path: Path, volumes: list[Stack]) -> None:
     with gzip.GzipFile(path, "wb", 1, mtime=0) if path.suffix.lower() == ".gz" else path.open("wb") as file:
         header.write_to(file)
         for each in stored:
-            file.write(each.loaded().pixels.astype("<f4").tobytes())
+            file.write(each.loaded().pixels.astype(dtype).tobytes())

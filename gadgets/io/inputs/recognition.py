@@ -55,7 +55,7 @@ def foreign_file(path: Path, start: bytes) -> str | None:
 def foreign_folder(path: Path) -> str:
     if (path / "acqp").exists():
         return BRUKER
-    return "a folder: name one raw file, or use mocostream batch"
+    return "a directory: name one raw file, or use mocostream batch"
 
 
 def foreign_hdf5(file: h5py.File) -> str | None:
