@@ -86,6 +86,7 @@ def run_on_file(
         naming(raw),
         closing(run_chain(chain, scan, device=device, threads=threads)) as messages,
     ):
+        scan.header.rereadable = rereadable
         for message in messages:
             if isinstance(message, LateReadouts) and rereadable:
                 break

@@ -31,7 +31,7 @@ DIRECTIONS = ("read_dir", "phase_dir", "slice_dir")
 
 def stated_signature(header: Header) -> str:
     """Give the hash of the sequence that a scan ran, "unknown" for a Pulseq scan without one, or ""."""
-    return header.text(f"userParameters/userParameterString[name='{PULSEQ_SIGNATURE}']/value")
+    return header.user_parameter(PULSEQ_SIGNATURE)
 
 
 class PulseqScan:
