@@ -1,8 +1,11 @@
 """Density compensation: weights that even out the sampling density of k-space."""
 
+from functools import partial
+
 from mocostream.core.arrays import Array, namespace
 from mocostream.core.grid import Grid
 from mocostream.core.operators.interpolation import LinearInterpolation
+from mocostream.core.operators.stacks import Stacking
 
 LONE_DENSITY = 0.7
 """The density is at least this, about that of a lone sample, so a sample of low weight stays weak alone."""
@@ -15,6 +18,8 @@ def density_compensation(grid: Grid, k: Array, mask: Array, batch: int = 0) -> A
     (..., axis) in cycles/mm, and `mask` (...) lies between 0 and 1; their first `batch` axes count images.
     Samples beyond the grid's k-space get 0. The result is (...) float32.
     """
+    if stacking := Stacking.of(grid, k, batch):
+        return stacking.weights(mask, partial(density_compensation, stacking.plane, stacking.paths))
     xp, weights, positions = namespace(k), mask.astype("float32"), []
     for axis, (size, fov) in enumerate(zip(grid.shape[::-1], grid.fov_mm[::-1], strict=True)):
         steps = k[..., axis] * fov

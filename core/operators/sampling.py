@@ -7,6 +7,7 @@ from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.operators.base import LinearMap, LinearOperator
 from mocostream.core.operators.nufft import TOLERANCE, Nufft
+from mocostream.core.operators.stacks import Stacking, StackSampling
 
 
 def _spanning(spectrum: Array, batch: int, images: Array) -> Array:
@@ -87,9 +88,13 @@ class OnGridSampling(LinearOperator):
         return scatter(self._cells, values.astype("float32"), images * prod(self.shape)).reshape(images, -1)
 
 
-def sampling(grid: Grid, k: Array, batch: int = 0) -> OnGridSampling | OffGridSampling:
+def sampling(grid: Grid, k: Array, batch: int = 0) -> OnGridSampling | OffGridSampling | StackSampling:
     """Give the fastest operator for these positions."""
     xp = namespace(k)
+    if stacking := Stacking.of(grid, k, batch):
+        return StackSampling(
+            grid, stacking, OffGridSampling(stacking.plane, stacking.paths), k.shape[batch:-1]
+        )
     steps = k * xp.asarray(grid.fov_mm[::-1], xp.float32)
     on_grid = float(xp.abs(steps - xp.rint(steps)).max()) < 1e-3
     return OnGridSampling(grid, k, batch) if on_grid else OffGridSampling(grid, k, batch=batch)
