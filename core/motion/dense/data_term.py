@@ -4,7 +4,6 @@ T_n follows from the lattice of shot n. The samples are scaled so that tissue ha
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -30,10 +29,11 @@ class DataTerm:
 
     def __init__(self, samples: Samples, grid: Grid, brightness: float, corner: float, real: bool) -> None:
         self.view, self.grid, self.xp = samples.grid, grid, namespace(samples.data)
-        self._samples = replace(samples, data=samples.data * (1 / brightness))
+        self._samples, self._scale = samples, 1 / brightness
         self._area = prod(self.view.shape) / prod(grid.shape)
-        self.encoder = encoder = Encoder(self._samples, grid, real)
-        self.data = encoder.data
+        self.encoder = encoder = Encoder(samples, grid, real)
+        self.data = self.measured = [each * self._scale for each in encoder.data]
+        """The first has the gains of the lines divided out."""
         self.noise = (float(samples.noise) / brightness) ** 2
         """This is the variance of a sample."""
         self.weights = [shot.mask * self._emphasis(shot.k, corner) for shot in encoder.shots]
@@ -64,11 +64,11 @@ class DataTerm:
     def divide_lines(self, gains: np.ndarray | None) -> None:
         """Take the gains (line,) out of the data, if they are for blades of this width."""
         if gains is not None and len(gains) == self._samples.mask.shape[1]:
-            self.data = self.encoder.select(self._samples.weighted(np.ones(1), gains[None]))
+            self.data = self.encoder.select(self._samples.weighted(np.ones(1), gains[None] / self._scale))
 
     def gridded(self) -> Array:
         """Give the image of the samples as if nothing had moved."""
-        return self.encoder.problem(list(map(self.encoder.warp, self._origins))).rhs / self._area
+        return self.encoder.problem(list(map(self.encoder.warp, self._origins))).rhs * (self._scale / self._area)
 
     def shift_curvature(self) -> float:
         """Give the second derivative of one shot's term by a shift of the whole image, per mm^2."""

@@ -81,6 +81,7 @@ def _vibrations(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Give the vibrations (node, vibration) of a free beam, of mean square 1, and their cycles.
 
     The first two are a constant and a ramp, so that shifts and rotations are the likeliest motions.
+    With the cosines of LAP in their place, the error of simulated fields was 2 to 13% larger.
     """
     slope, bend = (np.diff(np.eye(count), order, axis=0) for order in (1, 2))
     stiffness, basis = np.linalg.eigh(bend.T @ bend + 1e-5 * slope.T @ slope)

@@ -48,7 +48,7 @@ class Residuals:
 
     def line_gains(self) -> np.ndarray:
         """Give the gains (line,) that all blades share, of the data as measured."""
-        parts = list(zip(self._predicted, self._term.encoder.data, self._term.weights, strict=True))
+        parts = list(zip(self._predicted, self._term.measured, self._term.weights, strict=True))
         overlap = sum((weights * (ours.conj() * data).real[0]).sum(1) for ours, data, weights in parts)
         power = sum((weights * energy(ours, 0)).sum(1) for ours, _, weights in parts)
         return line_gains(to_host(overlap).astype(float), to_host(power).astype(float))
