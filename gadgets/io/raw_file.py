@@ -9,13 +9,12 @@ import numpy as np
 
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
+from mocostream.gadgets.io import heap
 from mocostream.gadgets.io.hdf5 import new_hdf5
 from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD
 
 GROUP = "dataset"
-CHUNK_BYTES = 4 * 2**20
-CHUNK_READOUTS = 128
 FLOATS = h5py.vlen_dtype(np.float32)
 RECORD = np.dtype([("head", READOUT_HEAD), ("traj", FLOATS), ("data", FLOATS)])
 SHAPE_FIELDS = ("active_channels", "number_of_samples", "trajectory_dimensions")
@@ -39,31 +38,26 @@ def read_header(group: h5py.Group) -> Header:
     xml = group.get("xml")
     if not isinstance(xml, h5py.Dataset) or xml.size != 1 or not h5py.check_string_dtype(xml.dtype):
         raise Refusal(f"the group {group.name} has readouts but no XML header")
-    return Header(bytes(np.ravel(xml[()])[0]))
+    return Header(heap.text(xml))
 
 
 def read_readouts(group: h5py.Group) -> Iterator[Readouts]:
-    """Runs of equal shape, read in chunks that are sized after the readouts just before them.
-
-    Whole records are read: asked for the heads alone, HDF5 reads the samples too and never frees them.
-    """
+    """Give runs of equal shape, about a megabyte at a time."""
     stored = group["data"]
-    if stored.ndim != 1 or stored.dtype["head"].names != READOUT_HEAD.names:
+    data_type, trajectory_type = (h5py.check_vlen_dtype(stored.dtype[name]) for name in ("data", "traj"))
+    numeric = all(isinstance(each, np.dtype) and each.kind in "fiu" for each in (data_type, trajectory_type))
+    if stored.ndim != 1 or stored.dtype["head"].names != READOUT_HEAD.names or not numeric:
         raise Refusal(f"the readouts in {group.name} are not laid out as in ISMRMRD 1")
-    first, count = 0, 1
-    while first < len(stored):
-        records = stored[first : first + count]
-        heads = records["head"].astype(READOUT_HEAD)
+    for block in heap.blocks(stored, ("data", "traj")):
+        heads = block.heads.astype(READOUT_HEAD)
         shapes = np.stack([heads[name] for name in SHAPE_FIELDS], 1)
         changes = np.flatnonzero((shapes[1:] != shapes[:-1]).any(1)) + 1
         for start, stop in pairwise([0, *changes.tolist(), len(heads)]):
-            coils, samples, columns = shapes[start].tolist()
+            (coils, samples, columns), first = shapes[start].tolist(), block.first + start
             check_size(coils, samples)
-            data = stacked(records["data"][start:stop], (coils, 2 * samples), first + start)
-            trajectory = stacked(records["traj"][start:stop], (samples, columns), first + start)
+            data = stacked(block.rows["data"][start:stop], data_type, (coils, 2 * samples), first)
+            trajectory = stacked(block.rows["traj"][start:stop], trajectory_type, (samples, columns), first)
             yield Readouts(heads[start:stop], data.view(np.complex64), trajectory)
-        largest = max(row.nbytes for row in records["data"])
-        first, count = first + count, min(1 + CHUNK_BYTES // (1 + largest), CHUNK_READOUTS)
 
 
 def check_size(coils: int, samples: int) -> None:
@@ -74,15 +68,16 @@ def check_size(coils: int, samples: int) -> None:
         )
 
 
-def stacked(rows: np.ndarray, shape: tuple[int, int], first: int) -> np.ndarray:
-    """(row, *shape) float32 from variable-length rows, of which the first is readout number `first`."""
+def stacked(rows: list[memoryview], dtype: np.dtype, shape: tuple[int, int], first: int) -> np.ndarray:
+    """Join the bytes of rows, of which the first is readout number `first`, as (row, *shape) float32."""
+    size = shape[0] * shape[1] * dtype.itemsize
     for number, row in enumerate(rows, first):
-        if len(row) != shape[0] * shape[1]:
+        if len(row) != size:
             raise Refusal(
-                f"readout {number} is damaged: it holds {len(row)} numbers "
+                f"readout {number} is damaged: it holds {len(row) // dtype.itemsize} numbers "
                 f"where its head promises {shape[0] * shape[1]}"
             )
-    return np.concatenate(rows.tolist(), dtype=np.float32).reshape(len(rows), *shape)
+    return np.ndarray((len(rows), *shape), dtype, bytearray().join(rows)).astype(np.float32, copy=False)
 
 
 def write_header(group: h5py.Group, header: Header) -> None:

@@ -10,7 +10,7 @@ import pytest
 
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.io import raw_file, wire
+from mocostream.gadgets.io import heap, wire
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.sources import open_raw
 from mocostream.gadgets.messages import Header
@@ -104,7 +104,7 @@ def test_the_input_is_left_as_it_was(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw_file, "CHUNK_BYTES", 2**18)
+    monkeypatch.setattr(heap, "BLOCK_BYTES", 2**18)
     write_raw(tmp_path / "raw.h5", [HEADER, *[random_readouts(50, coils=16, samples=512)] * 6])
     tracemalloc.start()
     with open_raw(tmp_path / "raw.h5") as scan:
