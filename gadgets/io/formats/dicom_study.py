@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import date, time
 from math import isfinite
+from uuid import NAMESPACE_OID, uuid5
+from zlib import crc32
 
 from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
@@ -27,7 +29,7 @@ REQUIRED = {
     "FrameOfReferenceUID": "measurementInformation/frameOfReferenceUID",
     "Manufacturer": "acquisitionSystemInformation/systemVendor",
 }
-"""Present even where the header says nothing."""
+"""These are present even where the header says nothing."""
 OPTIONAL = {
     "PatientWeight": "subjectInformation/patientWeight_kg",
     "PatientSize": "subjectInformation/patientHeight_m",
@@ -42,6 +44,18 @@ OPTIONAL = {
     "MagneticFieldStrength": "acquisitionSystemInformation/systemFieldStrength_T",
 }
 """These identify nothing, so a text that is too long is cut."""
+UID_ROOT = re.compile(r"(1\.[0-3]|2\.[0-9]+)\.")
+"""Every registered UID begins so (ISO/IEC 9834-1)."""
+SCOPE_OF_LOCAL_NUMBERS = (
+    "acquisitionSystemInformation/deviceID",
+    "acquisitionSystemInformation/deviceSerialNumber",
+    "acquisitionSystemInformation/institutionName",
+    "acquisitionSystemInformation/stationName",
+    "subjectInformation/patientID",
+    "subjectInformation/patientName",
+)
+SERIES_PER_SCAN, SCAN_NUMBERS = 1000, 10**6
+"""A scan's series numbers lie above the scanner's own, and fit DICOM's 32 bits."""
 NOT_IN_TEXT = re.compile(r"[\\\x00-\x1f\x7f-\x9f]")
 
 
@@ -95,9 +109,36 @@ def study_attributes(header: Header) -> tuple[Dataset, list[str]]:
                 setattr(study, keyword, attribute_value(keyword, text))
             except ValueError:
                 dropped.append(element.rpartition("/")[2])
-    study.StudyInstanceUID = study.StudyInstanceUID or generate_uid(None)
-    study.FrameOfReferenceUID = study.FrameOfReferenceUID or generate_uid(None)
+    for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
+        setattr(study, keyword, global_uid(header, keyword, getattr(study, keyword)))
+    study.SeriesNumber = SERIES_PER_SCAN * (1 + scan_number(header, study) % SCAN_NUMBERS)
     return study, dropped
+
+
+def global_uid(header: Header, keyword: str, stated: str) -> str:
+    """Give the stated UID, or a new one for none.
+
+    `siemens_to_ismrmrd` states a number that is local to the scanner. Its UID is derived from that number,
+    the scanner and the patient, so it is the same for all scans of the study (DICOM PS3.5, B.2).
+    """
+    if not stated:
+        return generate_uid(None)
+    if UID_ROOT.match(stated):
+        return stated
+    name = "\n".join([keyword, stated, *map(header.text, SCOPE_OF_LOCAL_NUMBERS)])
+    return f"2.25.{uuid5(NAMESPACE_OID, name).int}"
+
+
+def scan_number(header: Header, study: Dataset) -> int:
+    """Give a number that tells the scan from the others of its study, or 0 if the header has none."""
+    identifier = header.text("measurementInformation/measurementID")
+    if counted := re.fullmatch(r"(?:[0-9]+_)*([0-9]{1,18})", identifier):  # Siemens' ends in the scan's MID
+        return int(counted[1])
+    if identifier:
+        return crc32(identifier.encode())
+    if re.fullmatch("[0-9]{1,18}", stated := header.text("measurementInformation/initialSeriesNumber")):
+        return int(stated)
+    return int(study.get("SeriesTime", "0")[:6])
 
 
 def sequence_time(header: Header, name: str, contrast: int) -> str:
