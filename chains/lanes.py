@@ -40,13 +40,14 @@ class Lanes:
         start_feeding(self._outlet.channel, lambda: self._dispatch(stream))
         return self._outlet.channel
 
-    def stop(self) -> None:
-        """End every lane at its next pause, and wait for that."""
+    def stop(self, wait: bool) -> None:
+        """End every lane at its next pause."""
         self._outlet.channel.cancel()
         Channel(self._backlog).cancel()
         for worker, thread in self._workers.copy().items():
             worker.cancel()
-            thread.join()
+            if wait:
+                thread.join()
 
     def _dispatch(self, stream: Iterator[Message]) -> None:
         for message in stream:

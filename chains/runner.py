@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from itertools import groupby
 
@@ -52,11 +53,16 @@ def run_chain(
                 continue
             later = [scope for scope, _ in stages[index + 1 :]]
             lanes = Lanes(group, cores, in_order="stack" in later)
-            cleanup.callback(lanes.stop)
+            cleanup.push(partial(_stop, lanes))
             stream = lanes(stream)
             if later[:1] in ([], ["scan"]):
                 stream = _annotated(stream, attributes)
         yield from stream
+
+
+def _stop(lanes: Lanes, kind: type[BaseException] | None, *_: object) -> None:
+    """After Ctrl-C, or once the consumer has gone, nobody waits for the lanes to reach their next pause."""
+    lanes.stop(wait=kind is None or issubclass(kind, Exception))
 
 
 def _scope(gadget: Gadget) -> str:

@@ -2,7 +2,10 @@
 
 import atexit
 import gc
+import os
+import signal
 import sys
+from contextlib import suppress
 from enum import StrEnum
 from io import TextIOWrapper
 from typing import Annotated
@@ -10,6 +13,9 @@ from typing import Annotated
 import typer
 
 from mocostream.core.errors import Refusal
+
+INTERRUPTED = 128 + signal.SIGINT
+"""This is the status after Ctrl-C or SIGTERM."""
 
 
 class Device(StrEnum):
@@ -40,14 +46,29 @@ def tune_interpreter() -> None:
     atexit.register(gc.freeze)
 
 
+def leave_at_once() -> None:
+    """Unfinished files have been cleared away by now, but other threads may be deep in native code."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(INTERRUPTED)
+
+
 def run_app(app: typer.Typer) -> None:
     """Run a command line; a refusal or a file error becomes one line and a non-zero status."""
     app.pretty_exceptions_enable = False
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be text
     tune_interpreter()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()
+    except KeyboardInterrupt:
+        leave_at_once()
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            leave_at_once()
+        raise
     except (Refusal, OSError) as error:
         sys.exit(f"error: {error}")
     except MemoryError as error:
