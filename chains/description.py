@@ -28,6 +28,8 @@ class Description:
     summary: str = ""
     entries: list[Entry] = field(default_factory=list)
     base: str = ""
+    name: str = ""
+    """A chain that travels as text has no file to be named after."""
     overrides: list[Setting] = field(default_factory=list)
 
 

@@ -46,7 +46,8 @@ def parse_chain(text: bytes, source: str, overrides: Sequence[str] = (), *, trus
     if description.base:
         base = _shipped(description.base, f"{source}: ")
         description.entries, description.summary = base.entries, description.summary or base.summary
-    return _build(description.base or PurePath(source).stem, description, overrides, trusted)
+    name = description.name or description.base or PurePath(source).stem
+    return _build(name, description, overrides, trusted)
 
 
 def _shipped(name: str, place: str = "") -> Description:
@@ -99,7 +100,8 @@ def _instantiate(entry: Entry, trusted: bool) -> Gadget:
         if name not in declared.model_fields:
             kind = f"{entry.gadget} parameter"
             raise Refusal(f"{setting.place}: {unknown(kind, name, declared.model_fields)}")
-        if not trusted and _holds_path(declared.model_fields[name].annotation):
+        is_path = _holds_path(declared.model_fields[name].annotation) and _value(setting.value) is not None
+        if is_path and not trusted:
             raise Refusal(f"{setting.place}: a client may not set {entry.gadget}.{name}, which is a path")
     try:
         return declared(**{name: _value(setting.value) for name, setting in settings.items()})

@@ -43,6 +43,8 @@ def parse_xml(text: bytes, source: str) -> Description:
             setting = _setting(element, source)
             if setting.name == "chain":
                 description.base = str(setting.value)
+            elif setting.name == "name":
+                description.name = str(setting.value)[:80]
             else:
                 description.overrides.append(setting)
         elif element.tag not in GADGETRONS_OWN:

@@ -1,5 +1,6 @@
 """`mocostream replay --to`: send a raw file to a server, and save the images that come back."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +15,7 @@ from mocostream.gadgets.io.spool import Spool
 from mocostream.gadgets.io.staging import Staging, existing_folder
 from mocostream.gadgets.messages import Key
 from mocostream.tools.live.client import play
+from mocostream.tools.live.output import SUPERSEDES
 from mocostream.tools.progress import ScanProgress
 
 
@@ -28,26 +30,33 @@ def replay_remotely(
     group: str | None,
     force: bool,
     realtime: bool,
+    sequence: Path | None = None,
 ) -> None:
     if output is None or image_format(output) != "mrd":
         raise Refusal("a server's images are saved as it sends them: --to needs -o OUT.h5")
-    with Staging(input_files(raw, noise, chain), force) as staging:
+    with Staging(input_files(raw, noise, sequence, chain), force) as staging:
         staging.check([output])
         spool: Spool[ImageRecord] = Spool(existing_folder(output))
         with (
             closing(spool),
-            open_raw(raw, noise, group) as scan,
+            open_raw(raw, noise, group, sequence) as scan,
             ScanProgress(f"{chain} on {to}") as progress,
         ):
-            tickets = []
+            tickets: dict[tuple[int, Key, int], list[int]] = defaultdict(list)
             for message in play(to, chain, scan, overrides=settings, realtime=realtime):
                 progress.watch(message, scan)
                 if isinstance(message, ImageRecord):
-                    tickets.append(
-                        (int(message.head["image_series_index"]), key_of(message), spool.put(message))
+                    place = (
+                        int(message.head["image_series_index"]),
+                        key_of(message),
+                        int(message.head["image_index"]),
                     )
+                    if SUPERSEDES in parse_meta(message.meta):
+                        tickets[place].clear()
+                    tickets[place].append(spool.put(message))
             with new_hdf5(staging.path(output)) as file:
-                write_records(file, scan.header, (spool.get(ticket) for *_, ticket in sorted(tickets)))
+                in_order = (ticket for place in sorted(tickets) for ticket in tickets[place])
+                write_records(file, scan.header, map(spool.get, in_order))
     print(f"{chain} on {to}: wrote {output}")
 
 

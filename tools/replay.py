@@ -72,6 +72,7 @@ def command(
             settings=settings or [],
             noise=noise,
             group=group,
+            sequence=sequence,
             force=force,
             realtime=realtime,
         )

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BufferedReader, FileIO
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -48,7 +49,7 @@ def blocks(dataset: h5py.Dataset, members: tuple[str, ...]) -> Iterator[Block]:
         yield from _library_blocks(dataset, members)
         return
     names = ("head", *members)
-    layout = {
+    layout: Any = {
         "names": names,
         "formats": [dataset.dtype["head"], *[REFERENCE] * len(members)],
         "offsets": [dataset.dtype.fields[name][1] for name in names],

@@ -11,12 +11,15 @@ from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import heap
 from mocostream.gadgets.io.hdf5 import new_hdf5
+from mocostream.gadgets.io.wire import sized_head
 from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD
+from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform
 
 GROUP = "dataset"
 FLOATS = h5py.vlen_dtype(np.float32)
 RECORD = np.dtype([("head", READOUT_HEAD), ("traj", FLOATS), ("data", FLOATS)])
+WAVEFORM_RECORD = np.dtype([("head", WAVEFORM_HEAD), ("data", h5py.vlen_dtype(np.uint32))])
 SHAPE_FIELDS = ("active_channels", "number_of_samples", "trajectory_dimensions")
 
 
@@ -60,6 +63,19 @@ def read_readouts(group: h5py.Group) -> Iterator[Readouts]:
             yield Readouts(heads[start:stop], data.view(np.complex64), trajectory)
 
 
+def read_waveforms(group: h5py.Group) -> Iterator[Waveform]:
+    stored = group.get("waveforms")
+    if not isinstance(stored, h5py.Dataset) or stored.dtype.names != WAVEFORM_RECORD.names:
+        return
+    dtype = h5py.check_vlen_dtype(stored.dtype["data"])
+    for block in heap.blocks(stored, ("data",)):
+        heads = block.heads.astype(WAVEFORM_HEAD)
+        for index, row in enumerate(block.rows["data"]):
+            head = heads[index, ...]
+            samples = np.frombuffer(row, dtype).astype(np.uint32)
+            yield Waveform(head, samples.reshape(head["channels"], head["number_of_samples"]))
+
+
 def check_size(coils: int, samples: int) -> None:
     if coils > limits.COILS or samples > limits.SAMPLES:
         raise Refusal(
@@ -85,16 +101,21 @@ def write_header(group: h5py.Group, header: Header) -> None:
 
 
 def write_raw(path: Path | str, messages: Iterable[Message]) -> None:
-    """Write the header and the readouts of a stream to `path`, which is replaced if it exists."""
+    """Write the header, readouts and waveforms of a stream to `path`, which is replaced if it exists."""
     with new_hdf5(path) as file:
         group = file.create_group(GROUP)
         stored = group.create_dataset("data", (0,), RECORD, maxshape=(None,), chunks=(256,))
+        waveforms = []
         for message in messages:
             if isinstance(message, Header):
                 write_header(group, message)
             elif isinstance(message, Readouts):
                 stored.resize(len(stored) + len(message.heads), 0)
                 stored[len(stored) - len(message.heads) :] = records_of(message)
+            elif isinstance(message, Waveform):
+                waveforms.append((sized_head(message), message.data.astype(np.uint32).ravel()))
+        if waveforms:
+            group.create_dataset("waveforms", data=np.array(waveforms, WAVEFORM_RECORD), maxshape=(None,))
 
 
 def records_of(readouts: Readouts) -> np.ndarray:

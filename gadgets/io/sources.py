@@ -1,8 +1,9 @@
 """Opening raw data, wherever it lies: a file of any format that is read, or standard input."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import cast
@@ -12,7 +13,7 @@ import h5py
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import raw_file, wire
 from mocostream.gadgets.io.inputs import mrd2, pulseq, recognition, siemens
-from mocostream.gadgets.messages import Header, Message, Readouts
+from mocostream.gadgets.messages import Header, Message, Readouts, Waveform
 from mocostream.gadgets.mrd.records import Flag, flagged
 
 STANDARD_INPUT = "-"
@@ -61,6 +62,8 @@ class RawScan:
     """How many of them have been read."""
     noise: Iterable[Readouts] = ()
     """From another measurement."""
+    waveforms: deque[Waveform] = field(default_factory=deque)
+    """These have been read, and go out before the next readouts."""
 
     def __iter__(self) -> Iterator[Message]:
         yield self.header
@@ -68,7 +71,13 @@ class RawScan:
             yield from self.noise
             for run in self.readouts:
                 self.done += len(run.heads)
+                yield from self._waiting_waveforms()
                 yield run
+            yield from self._waiting_waveforms()
+
+    def _waiting_waveforms(self) -> Iterator[Waveform]:
+        while self.waveforms:
+            yield self.waveforms.popleft()
 
 
 @contextmanager
@@ -130,8 +139,10 @@ def open_scan(stack: ExitStack, path: Path | str, group: str | None) -> RawScan:
         expected = "an MRD stream (HDF5 cannot be piped)" if piped else f"ISMRMRD raw data, {OTHER_FORMATS}"
         foreign = recognition.foreign_file(Path(path), start)
         raise Refusal(f"it is {foreign or f'not {expected}'}" if start else "it is empty")
-    messages = wire.read_scan(stream)
-    return RawScan(path, cast(Header, next(messages)), cast(Iterator[Readouts], messages), None)
+    waveforms = deque[Waveform]()
+    messages = wire.read_scan(stream, waveforms.append)
+    header = cast(Header, next(messages))
+    return RawScan(path, header, cast(Iterator[Readouts], messages), None, waveforms=waveforms)
 
 
 def open_hdf5(file: h5py.File, path: Path | str, name: str | None) -> RawScan:
@@ -153,6 +164,7 @@ def open_hdf5(file: h5py.File, path: Path | str, name: str | None) -> RawScan:
     if len(chosen) != 1:
         raise Refusal(f"the file holds several scans; choose one of {', '.join(groups)} with --group")
     scan = scans.pop(chosen[0])
+    scan.waveforms.extend(raw_file.read_waveforms(groups[chosen[0]]))
     kinds = dependencies(scan.header)
     for other in scans.values():
         if kinds.get(measurement(other.header)) == "noise":

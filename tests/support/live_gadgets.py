@@ -10,10 +10,10 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import Header, Image, Key, Notice, Readouts, Series, Shot, View
+from mocostream.gadgets.messages import Header, Image, Key, Notice, Readouts, Series, Shot, View, Waveform
 from mocostream.gadgets.mrd.records import Flag, flagged
 
-REFUSE, FAIL, CRASH, HANG, WARN = 101, 102, 103, 104, 105
+REFUSE, FAIL, CRASH, HANG, WARN, SLOW, WARN_LATE = range(101, 108)
 GRID = Grid((2, 3), (20, 30))
 
 
@@ -25,10 +25,11 @@ class Echo(Gadget):
     table: Path | None = None
 
     def __call__(self, stream):
-        noise, patient = [], ""
+        noise, patient, waveforms = [], "", 0
         for message in stream:
             if isinstance(message, Header):
                 patient = message.text("subjectInformation/patientName")
+            waveforms += isinstance(message, Waveform)
             if not isinstance(message, Readouts):
                 continue
             is_noise = flagged(message.heads, Flag.NOISE)
@@ -44,8 +45,14 @@ class Echo(Gadget):
                     series=Series.CORRECTED,
                     pixels=np.full(GRID.shape, self.gain * value, np.float32),
                     warnings=("lines are missing",) * int(value == WARN),
-                    attributes={"noise": str(noise), "process": str(os.getpid())},
+                    attributes={
+                        "noise": str(noise),
+                        "process": str(os.getpid()),
+                        "waveforms": str(waveforms),
+                    },
                 )
+                if value == WARN_LATE:
+                    yield Notice("slice 3 gave no image")
 
 
 def misbehave(value, patient):
@@ -57,6 +64,8 @@ def misbehave(value, patient):
         os.kill(os.getpid(), signal.SIGKILL)
     if value == HANG:
         time.sleep(600)
+    if value == SLOW:
+        time.sleep(0.8)
 
 
 class BrokenTracker(Gadget):

@@ -18,7 +18,7 @@ from support.live import (
     text,
     waveform,
 )
-from support.live_gadgets import CRASH, HANG
+from support.live_gadgets import CRASH, HANG, WARN, WARN_LATE
 
 
 def gadget(folder, *frames, config=ECHO):
@@ -37,6 +37,16 @@ def test_a_crash_is_an_error_not_an_empty_success(tmp_path):
         image, error = next(gadgetron.replies), next(gadgetron.replies)
         assert brightness([image]) == [7] and error.id == Id.ERROR and "died" in str(error)
         assert gadgetron.finish(CLOSE) == []
+
+
+def test_every_warning_travels_in_an_image_since_gadgetron_takes_no_text(tmp_path):
+    frames = text(2, ECHO), header(noise="never"), readout(WARN), readout(WARN_LATE)
+    with launched(ENTRY_MODULE, plugin_environment(tmp_path), *frames) as (_, gadgetron):
+        replies = gadgetron.finish(CLOSE)
+    assert brightness(replies) == [WARN, WARN_LATE, WARN_LATE] and len(replies) == 3
+    comments = [attribute(image, "ImageComments") for image in replies]
+    assert "noise scan" in comments[0] and "lines are missing" in comments[0]
+    assert ["gave no image" in comment for comment in comments] == [False, False, True]
 
 
 @pytest.mark.parametrize("last", [b"", CLOSE], ids=["during the scan", "after it"])

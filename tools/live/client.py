@@ -15,8 +15,9 @@ from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import ImageRecord, parse_meta
-from mocostream.gadgets.io.wire import Id, Text, WireMessage
-from mocostream.gadgets.messages import Header, Message, Notice, Readouts
+from mocostream.gadgets.io.wire import Id, Skipped, Text, WireMessage
+from mocostream.gadgets.io.wire_source import CutOff
+from mocostream.gadgets.messages import Header, Message, Notice, Readouts, Waveform
 from mocostream.gadgets.mrd.records import Flag, flagged
 from mocostream.tools.live.link import PARAMETERS_READ
 from mocostream.tools.live.settings import Settings
@@ -62,7 +63,7 @@ def play(
 
 
 def opening(chain: str, overrides: Sequence[str], scan: Iterable[Message]) -> Iterator[WireMessage | Header]:
-    """What a client sends for a scan: the chain, the header, FIRE's JSON for overrides, the readouts."""
+    """What a client sends for a scan: the chain, the header, FIRE's JSON for overrides, the data."""
     parameters = {}
     for override in overrides:
         name, equals, value = override.partition("=")
@@ -75,7 +76,7 @@ def opening(chain: str, overrides: Sequence[str], scan: Iterable[Message]) -> It
     else:
         yield Text(Id.CONFIG_NAME, chain.encode())
     for message in scan:
-        if isinstance(message, Header | Readouts):
+        if isinstance(message, Header | Readouts | Waveform):
             yield message
         if isinstance(message, Header) and parameters:
             yield Text(Id.TEXT, json.dumps({"version": "1.1.0", "parameters": parameters}).encode())
@@ -83,7 +84,7 @@ def opening(chain: str, overrides: Sequence[str], scan: Iterable[Message]) -> It
 
 def exchange(
     to: str, messages: Iterable[WireMessage | Header], *, realtime: bool = False
-) -> Iterator[WireMessage]:
+) -> Iterator[WireMessage | Skipped]:
     """Send `messages` and CLOSE from another thread, and give what comes back up to the server's CLOSE."""
     failures: list[Exception] = []
     over = Event()
@@ -106,7 +107,7 @@ def exchange(
         Thread(target=send, daemon=True).start()
         try:
             yield from wire.read_messages(server.recv)
-        except (wire.CutOff, OSError) as error:
+        except (CutOff, OSError) as error:
             if not failures:
                 raise Refusal(f"the connection to {to} broke before the server had finished") from error
         finally:

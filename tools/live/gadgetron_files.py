@@ -69,7 +69,9 @@ def gadgetron_xml(chain: str, overrides: Sequence[str], action: Element) -> byte
     if chain in shipped_chains():
         SubElement(inner, "property", name="chain", value=chain)
     else:
-        inner.extend(gadget_elements(load_chain(chain)))
+        loaded = load_chain(chain)
+        SubElement(inner, "property", name="name", value=loaded.name)
+        inner.extend(gadget_elements(loaded))
     for override in overrides:
         name, _, value = override.partition("=")
         SubElement(inner, "property", name=name.strip(), value=value.strip())

@@ -6,7 +6,7 @@ from threading import Lock, Thread
 
 from mocostream.chains.channel import Cancelled, Channel
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.messages import Readouts
+from mocostream.gadgets.messages import Message
 from mocostream.tools.live.pool import Done, Order, Pool
 
 
@@ -33,10 +33,10 @@ class Job:
                 self._relay = Thread(target=self._run, args=(order,), daemon=True)
                 self._relay.start()
 
-    def put(self, run: Readouts) -> None:
-        """Waits only while the buffer is full. After a failure, readouts are dropped."""
+    def put(self, message: Message) -> None:
+        """Waits only while the buffer is full. After a failure, messages are dropped."""
         with suppress(Cancelled):
-            self._readouts.put(run)
+            self._readouts.put(message)
 
     def end_input(self) -> None:
         self._readouts.close()

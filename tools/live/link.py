@@ -4,6 +4,7 @@ import socket
 from contextlib import suppress
 from select import select
 from threading import RLock
+from time import monotonic
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import wire
@@ -11,6 +12,9 @@ from mocostream.gadgets.io.wire import Id, Text
 from mocostream.tools.live.settings import Settings
 
 RECEIVE_BYTES = 2**20
+PROBE_S = 2
+KEEP_ALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
+"""With these, a peer whose machine has vanished is given up after 80 s. Not every system has them all."""
 
 
 class Link:
@@ -20,9 +24,13 @@ class Link:
         self._peer, self._settings, self._farewell = peer, settings, farewell
         self._turn = RLock()
         self._ended = self._deaf = False
+        self._next_probe = 0.0
         peer.settimeout(settings.stall_s)
         with suppress(OSError):
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name in KEEP_ALIVE.keys() & vars(socket):
+                peer.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), KEEP_ALIVE[name])
 
     def receive(self, size: int) -> bytes:
         try:
@@ -46,8 +54,21 @@ class Link:
                 pass
 
     def hung_up(self) -> bool:
-        """Whether the peer, which has nothing more to send, has closed its socket."""
-        return bool(select([self._peer], [], [], 0)[0]) and not self.receive(RECEIVE_BYTES)
+        """Whether the peer, which has nothing more to send, has gone.
+
+        A client may close only its sending half and read on. That looks the same until something is sent
+        to it, which a socket that is wholly closed answers with a reset.
+        """
+        if self._peer.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            return True
+        if not select([self._peer], [], [], 0)[0] or self.receive(RECEIVE_BYTES):
+            return False
+        if self._settings.inside_gadgetron:
+            return True
+        if monotonic() >= self._next_probe:
+            self._next_probe = monotonic() + PROBE_S
+            self.send(wire.encode(STILL_COMPUTING))
+        return False
 
     def send(self, frames: bytes) -> None:
         with self._turn:
@@ -58,10 +79,6 @@ class Link:
             except OSError as error:
                 self._ended = True
                 raise Refusal("the client has gone, or no longer reads") from error
-
-    def warn(self, text: object) -> None:
-        if not self._settings.inside_gadgetron:
-            self.send(wire.encode(warning(text)))
 
     def end(self, error: str = "") -> None:
         inside = self._settings.inside_gadgetron
@@ -84,5 +101,6 @@ def warning(text: object) -> Text:
     return log_line("WRN", text)
 
 
+STILL_COMPUTING = log_line("INFO", "still computing")
 PARAMETERS_READ = log_line("INFO", "the JSON parameters were read")
 """A server that does not know them says nothing, so a client needs to hear this."""

@@ -16,8 +16,11 @@ from mocostream.gadgets.io.image_record import Meta, image_record
 from mocostream.gadgets.io.wire import Text, WireMessage
 from mocostream.gadgets.messages import EndOfImage, Header, Image, Key, Message, Motion, Notice, Series
 from mocostream.tools.live.link import log_line, warning
+from mocostream.tools.live.numbering import ImageNumbers
 
 PREFIX = "output."
+SUPERSEDES = "mocostream_supersedes"
+"""This attribute marks an image that takes the place of an earlier one with its series and number."""
 HEADROOM = 4
 """Later images may be this many times brighter than the first before they need a slope."""
 
@@ -27,7 +30,8 @@ class Output(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    pixels: Literal["float32", "int16", "uint16", "complex64"] = "float32"
+    pixels: Literal["auto", "float32", "int16", "uint16", "complex64"] = "auto"
+    """With "auto", images are float32, or complex64 where the chain gives that."""
     poses: bool = False
 
 
@@ -86,7 +90,8 @@ def poses(motion: Motion) -> list[dict[str, float]]:
 
 
 def for_client(stream: Iterator[Message], header: Header, output: Output) -> Iterator[WireMessage]:
-    scale, images, posed = IntegerScale(header), Counter[Series](), Counter[Key]()
+    scale, numbers, posed = IntegerScale(header), ImageNumbers(header), Counter[Key]()
+    sent = set[tuple[Series, int]]()
     for message in stream:
         if isinstance(message, Notice):
             yield warning(message)
@@ -96,17 +101,45 @@ def for_client(stream: Iterator[Message], header: Header, output: Output) -> Ite
         elif isinstance(message, EndOfImage):
             del posed[message.key]
         elif isinstance(message, Image):
-            images[message.series] += 1
-            meta: Meta = {}
-            if output.pixels.endswith("int16"):
-                pixels, meta = scale(message.pixels, output.pixels)
-            else:
-                pixels = message.pixels.astype(output.pixels, copy=False)
+            pixels, meta = _converted(message.pixels, output.pixels, scale)
             if output.poses and message.motion:
                 meta = {**meta, "mocostream_poses": json.dumps(poses(message.motion))}
-            yield image_record(replace(message, pixels=pixels), images[message.series], meta)
-    if not images:
+            if (message.series, number := numbers(message)) in sent:
+                meta = {**meta, SUPERSEDES: "true"}
+            sent.add((message.series, number))
+            yield image_record(replace(message, pixels=pixels), number, meta)
+    if not sent:
         raise Refusal("the scan gave no image")
+
+
+def _converted(pixels: np.ndarray, dtype: str, scale: IntegerScale) -> tuple[np.ndarray, Meta]:
+    if dtype == "complex64" or (dtype == "auto" and np.iscomplexobj(pixels)):
+        return pixels.astype(np.complex64, copy=False), {}
+    magnitude = np.abs(pixels) if np.iscomplexobj(pixels) else pixels
+    return scale(magnitude, dtype) if dtype.endswith("int16") else (magnitude.astype("f4", copy=False), {})
+
+
+def with_warnings_in_images(stream: Iterator[Message]) -> Iterator[Message]:
+    """Put each warning into a corrected image, for a Gadgetron, which passes on no text.
+
+    If no such image follows a warning, the last one is sent again at the end.
+    """
+    notices, told, last = dict[Notice, None](), set[Notice](), None
+    for message in stream:
+        if isinstance(message, Notice):
+            notices[Notice(message.text, message.key)] = None
+            continue
+        if isinstance(message, Image) and message.series == Series.CORRECTED:
+            own = [notice.text for notice in notices if notice.key in (None, message.key)]
+            message = last = _warned(message, own)
+            told |= {Notice(text, key) for text in last.warnings for key in (None, last.key)}
+        yield message
+    if last and (texts := [str(notice) for notice in notices if notice not in told]):
+        yield _warned(last, texts)
+
+
+def _warned(image: Image, texts: list[str]) -> Image:
+    return replace(image, warnings=tuple(dict.fromkeys([*image.warnings, *texts])))
 
 
 def _pose_lines(motion: Motion, start: int) -> Iterator[Text]:

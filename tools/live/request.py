@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,7 +14,8 @@ from mocostream.gadgets.io.wire import Id, Text
 from mocostream.tools.live.output import PREFIX, Output, split_output
 from mocostream.tools.live.settings import Settings
 
-DEFAULT_NAMES = ("", "default", "openrecon", "mocostream")
+DEFAULT_NAMES = ("", "default", "openrecon", "mocostream", "invertcontrast")
+"""These stand for the server's own chain. The last is what python-ismrmrd-server's client sends unasked."""
 MAX_PARAMETERS = 256
 
 
@@ -45,7 +46,18 @@ def plan(config: Text | None, parameters: bytes, settings: Settings) -> Plan:
         chain = parse_chain(text, "client", theirs, trusted=False)
     else:
         chain = _named(name.strip(), theirs, settings)
+    if output.pixels == "complex64":
+        chain = _with_phase(chain)
     return Plan(chain, output, tuple(key[:80] for key, value in values.items() if value and "." not in key))
+
+
+def _with_phase(chain: Chain) -> Chain:
+    """Complex pixels are asked for, so the gadgets that can keep the image's phase are told to."""
+    gadgets = tuple(
+        gadget.model_copy(update={"complex": True}) if "complex" in type(gadget).model_fields else gadget
+        for gadget in chain.gadgets
+    )
+    return replace(chain, gadgets=gadgets)
 
 
 def _named(name: str, overrides: list[str], settings: Settings) -> Chain:

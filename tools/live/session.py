@@ -3,7 +3,6 @@
 import logging
 import traceback
 from collections.abc import Iterable
-from importlib.metadata import version
 from itertools import chain
 from threading import Event, Lock, Timer
 from time import monotonic
@@ -11,44 +10,25 @@ from time import monotonic
 from mocostream.chains.channel import MESSAGE_OVERHEAD_BYTES
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import wire
-from mocostream.gadgets.io.wire import Id, Text, WireMessage
-from mocostream.gadgets.messages import Header, Readouts
+from mocostream.gadgets.io.wire import Id, Skipped, Text, WireMessage
+from mocostream.gadgets.messages import Header, Notice, Readouts, Waveform
 from mocostream.gadgets.mrd.records import Flag, flagged
 from mocostream.tools.live.job import Job
-from mocostream.tools.live.link import Link
+from mocostream.tools.live.link import Link, warning
 from mocostream.tools.live.noise_store import NOISE_BYTES, NoiseStore, noise_dependency
 from mocostream.tools.live.pool import Done, Order, Pool
+from mocostream.tools.live.privacy import without_identifiers
+from mocostream.tools.live.queries import answer
 from mocostream.tools.live.recorder import Recorder
 from mocostream.tools.live.settings import Settings
 
 log = logging.getLogger("mocostream")
 
-FROM_CLIENTS = {Id.CONFIG_NAME, Id.CONFIG_TEXT, Id.HEADER, Id.TEXT, Id.QUERY, Id.READOUT, Id.WAVEFORM}
-GADGETRON_VERSION = "4.7.2"
-"""The release whose protocol is spoken."""
 DEPENDENCY_CHAIN = b"default_measurement_dependencies"
 """The name under which scanners send Gadgetron their noise and adjustment scans."""
 REPORT_S = 5
 """For ending a worker, beyond the time that sending to a stalled client may take."""
-PERSONAL = ("subjectInformation", "studyInformation", "measurementInformation")
-
-
-def answer(query: Text) -> Text:
-    answers = {
-        "gadgetron::version": GADGETRON_VERSION,
-        "gadgetron::info": f"mocostream {version('mocostream')}, standing in for Gadgetron",
-        "mocostream::version": version("mocostream"),
-    }
-    return Text(Id.RESPONSE, answers.get(str(query), "Unknown query").encode(), query.tag)
-
-
-def without_identifiers(text: str, header: Header | None) -> str:
-    """For the log: one line, with nothing in it that the header says about the patient or the study."""
-    sections = [section for name in PERSONAL for section in header.root.iter(name)] if header else []
-    values = {value.strip() for section in sections for value in section.itertext()}
-    for value in sorted((value for value in values if len(value) > 2), key=len, reverse=True):
-        text = text.replace(value, "*")
-    return text.encode("unicode_escape").decode()
+EARLY_BYTES, EARLY_OVERHEAD_BYTES = 256 * 2**20, 512
 
 
 class Session:
@@ -64,6 +44,9 @@ class Session:
         self._noise: list[Readouts] | None = []
         """The noise readouts so far; None once the imaging readouts have begun."""
         self._noise_bytes, self._has_noise = 0, False
+        self._early: list[Notice | Waveform] = []
+        """These came before the first imaging readout, with which the chain starts."""
+        self._early_bytes, self._skipped = 0, set[Skipped]()
         self._began, self._over = monotonic(), Lock()
         self._reported = Event()
         self.scanning = False
@@ -73,7 +56,7 @@ class Session:
         watchdog = Timer(limit, self.abort, [f"the connection lasted beyond the limit of {limit:g} s"])
         watchdog.start()
         try:
-            for message in chain(already_read, wire.read_messages(self._link.receive, FROM_CLIENTS)):
+            for message in chain(already_read, wire.read_messages(self._link.receive, keep_images=False)):
                 self._handle(message)
             self._conclude()
         except Exception as error:
@@ -119,9 +102,36 @@ class Session:
         self._link.end(done.error)
         self._reported.set()
 
-    def _handle(self, message: WireMessage) -> None:
+    def _warn(self, text: object) -> None:
+        """Inside Gadgetron, a warning can leave only with an image, so it goes to the worker."""
+        if not self._settings.inside_gadgetron:
+            self._link.send(wire.encode(warning(text)))
+        else:
+            self._pass_on(Notice(str(text)))
+
+    def _pass_on(self, message: Notice | Waveform) -> None:
+        if self._job and self._job.started:
+            self._job.put(message)
+        elif self._early_bytes < EARLY_BYTES:
+            self._early.append(message)
+            self._early_bytes += EARLY_OVERHEAD_BYTES + (
+                message.data.nbytes if isinstance(message, Waveform) else 0
+            )
+        else:
+            raise Refusal(f"more than {EARLY_BYTES} bytes of waveforms came before the first readout")
+
+    def _handle(self, message: WireMessage | Skipped) -> None:
+        if isinstance(message, Skipped):
+            if message not in self._skipped:
+                self._skipped.add(message)
+                self._warn(
+                    f"the {message.id.name.lower()}s that were sent are ignored: only readouts are used"
+                )
+            return
         self._record(message)
         match message:
+            case Waveform():
+                self._pass_on(message)
             case Readouts():
                 self._take_readouts(message)
             case Text(Id.QUERY):
@@ -134,7 +144,7 @@ class Session:
                 self._begin_scan(message)
             case Text(Id.TEXT, body) if body.lstrip().startswith(b"{"):
                 if self._noise is None:
-                    self._link.warn("JSON parameters that follow the first readouts are ignored")
+                    self._warn("JSON parameters that follow the first readouts are ignored")
                 self._parameters = body
 
     def _begin_scan(self, header: Text) -> None:
@@ -164,7 +174,7 @@ class Session:
                 job.put(run)
                 self._has_noise = True
         except Refusal as mismatch:
-            self._link.warn(mismatch)
+            self._warn(mismatch)
 
     def _take_readouts(self, run: Readouts) -> None:
         """The chain starts with the first imaging readout: until then this may be a noise scan."""
@@ -175,12 +185,13 @@ class Session:
             if not self._job or flagged(run.heads, Flag.NOISE | Flag.SURFACE_COIL_CORRECTION).all():
                 return
             if noise_dependency(self._header) and not self._has_noise:
-                self._link.warn("the noise scan that the header names is not here; the noise is estimated")
+                self._warn("the noise scan that the header names is not here; the noise is estimated")
             self._store.keep(self._header, self._noise)
             self._noise = None
             self._job.start(Order(self._config, self._parameters, self._header.xml))
-            for noise in held:
-                self._job.put(noise)
+            for earlier in (*self._early, *held):
+                self._job.put(earlier)
+            self._early.clear()
         if self._job:
             self._job.put(run)
 
@@ -197,8 +208,8 @@ class Session:
         if self._job and self._job.started:
             self._job.end_input()
             while not self._job.wait(0.25):
-                if self._settings.inside_gadgetron and self._link.hung_up():
-                    raise Refusal("Gadgetron has gone")
+                if self._link.hung_up():
+                    raise Refusal("the client has gone")
             return
         if self._header and not self._store.keep(self._header, self._noise or []) and self._job:
             raise Refusal("the scan has no imaging readouts, and is no noise scan with a measurementID")
@@ -217,4 +228,4 @@ class Session:
 
     def _give_up_recording(self, error: OSError) -> None:
         log.error("%s cannot be recorded in full: %s", self._name, error)
-        self._link.warn(f"the raw data cannot be recorded in full: {error.strerror}")
+        self._warn(f"the raw data cannot be recorded in full: {error.strerror}")

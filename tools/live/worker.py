@@ -1,6 +1,6 @@
 """The process that computes, one scan after another. `pool.Worker` is the other end of its pipes.
 
-In: `Settings`, then for each scan an `Order`, its readouts and None.
+In: `Settings`, then for each scan an `Order`, its readouts, waveforms and notices, and None.
 Out: a `Done` when it is warm, then for each scan the bytes for the client and a `Done`.
 """
 
@@ -10,6 +10,7 @@ import pickle
 import signal
 import sys
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -29,10 +30,10 @@ from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.arrays import Sampling
 from mocostream.gadgets.io.simulated import simulated_messages
-from mocostream.gadgets.messages import Header, Message
+from mocostream.gadgets.messages import Header, Message, Notice
 from mocostream.tools.console import tune_interpreter
-from mocostream.tools.live.link import PARAMETERS_READ, warning
-from mocostream.tools.live.output import for_client
+from mocostream.tools.live.link import PARAMETERS_READ
+from mocostream.tools.live.output import for_client, with_warnings_in_images
 from mocostream.tools.live.pool import Done, Order
 from mocostream.tools.live.request import plan
 from mocostream.tools.live.settings import Settings
@@ -42,12 +43,30 @@ WARM_UP_SCANS = [
 ]
 
 
-def respond(order: Order, readouts: Iterator[Message], settings: Settings) -> Iterator[bytes]:
+def respond(order: Order, arrivals: Iterator[Message], settings: Settings) -> Iterator[bytes]:
     wanted, header = plan(order.config, order.parameters, settings), Header(order.header)
-    results = run_chain(wanted.chain, chain([header], readouts), device=settings.device)
-    notes = [warning(f"the parameter {name!r} is unknown, and ignored") for name in wanted.ignored]
-    notes += [PARAMETERS_READ] if order.parameters else []
-    for message in chain(notes, for_client(results, header, wanted.output)):
+    notices = deque(Notice(f"the parameter {name!r} is unknown, and ignored") for name in wanted.ignored)
+
+    def scan() -> Iterator[Message]:
+        yield header
+        for message in arrivals:
+            if isinstance(message, Notice):
+                notices.append(message)
+            else:
+                yield message
+
+    def results() -> Iterator[Message]:
+        """The server's own warnings go round the chain, whose gadgets might drop them."""
+        for message in chain([None], run_chain(wanted.chain, scan(), device=settings.device), [None]):
+            while notices:
+                yield notices.popleft()
+            if message is not None:
+                yield message
+
+    if order.parameters and not settings.inside_gadgetron:
+        yield wire.encode(PARAMETERS_READ)
+    stream = with_warnings_in_images(results()) if settings.inside_gadgetron else results()
+    for message in for_client(stream, header, wanted.output):
         if not (settings.inside_gadgetron and isinstance(message, wire.Text)):
             yield wire.encode(message)
 

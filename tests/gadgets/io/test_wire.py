@@ -2,7 +2,7 @@ import io
 import struct
 from contextlib import suppress
 
-import ismrmrd
+import ismrmrd.serialization
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,6 +12,7 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import IMAGE_HEAD
 from mocostream.gadgets.io.wire import Id, Text
+from mocostream.gadgets.io.wire_source import CutOff
 from mocostream.gadgets.messages import Header, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD
 from support.live import CLOSE, header, name, readout, text, waveform
@@ -78,18 +79,33 @@ def test_readouts_that_have_arrived_form_one_run_and_wait_for_no_more():
     [
         (name("rigid"), Text(Id.CONFIG_NAME, b"rigid")),
         (text(2, b"<a/>"), Text(Id.CONFIG_TEXT, b"<a/>")),
-        (text(5, b"{}"), Text(Id.TEXT, b"{}")),
+        (text(5, b"{}\0"), Text(Id.TEXT, b"{}")),
         (struct.pack("<HQQQ", 6, 0, 9, 2) + b"hi", Text(Id.QUERY, b"hi", 9)),
         (struct.pack("<HQQ", 7, 9, 2) + b"ho", Text(Id.RESPONSE, b"ho", 9)),
         (struct.pack("<HQ", 8, 2) + b"no", Text(Id.ERROR, b"no")),
         (struct.pack("<HQ", 1019, 2) + b"no", Text(Id.NOISE_REPLY, b"no")),
-        (waveform(), wire.Waveform(waveform()[2:])),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_layouts(frame, message):
     assert read(frame + CLOSE) == [message]
     assert wire.encode(message) == frame
+
+
+def test_a_waveform_is_read_as_ismrmrd_writes_it():
+    (found,) = read(waveform() + CLOSE)
+    assert found.data.tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]] and wire.encode(found) == waveform()
+
+
+@quick
+@given(
+    st.sampled_from(["u2", "i2", "f4", "f8", "c8", "c16"]),
+    st.lists(st.integers(0, 3), min_size=1, max_size=4),
+)
+def test_an_array_of_any_type_and_shape_is_passed_over(dtype, shape):
+    ismrmrd.serialization.ProtocolSerializer(stream := io.BytesIO()).serialize(np.ones(shape, dtype))
+    skipped, run = read(stream.getvalue() + readout(7) + CLOSE, 5)
+    assert skipped == wire.Skipped(Id.ARRAY) and run.data[0, 0, 0] == 7
 
 
 def test_counted_nuls_are_stripped():
@@ -128,11 +144,14 @@ def test_compressed_readouts_are_unpacked(bits, samples):
         (head_frame(1022, IMAGE_HEAD, data_type=9), "pixel type"),
         (head_frame(1022, IMAGE_HEAD, data_type=5, matrix_size=65535, channels=0), "pixels"),
         (head_frame(1022, IMAGE_HEAD, data_type=5) + b"\xff" * 8, "attributes"),
+        (struct.pack("<HHHH2Q", 1030, 5, 0, 2, 2**40, 2**40), "bytes in an array"),
+        (struct.pack("<HHHH", 1030, 5, 0, 65535), "axes"),
+        (struct.pack("<H", 1018), "DICOM"),
         (compressed([0] * 4, 8, 1, flag=53), "ZFP"),
         (compressed([0] * 4, 8, 1, count=2**60), "damaged"),
         (compressed([0] * 4, 32, 1), "damaged"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_bad_sizes_are_refused_without_waiting_for_the_bytes(frame, cause):
     with pytest.raises(Refusal, match=cause):
@@ -145,7 +164,7 @@ SCAN = name("x") + header() + readout(1) + waveform() + compressed([1] * 8, 5, 1
 @quick
 @given(st.integers(0, len(SCAN) - 1))
 def test_a_stream_that_stops_anywhere_is_cut_off(size):
-    with pytest.raises(wire.CutOff):
+    with pytest.raises(CutOff):
         read(SCAN[:size])
 
 

@@ -2,18 +2,23 @@ import socket
 from contextlib import contextmanager, suppress
 from threading import Thread
 
+import h5py
 import numpy as np
 import pytest
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import image_record
+from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.wire import Id, Text
-from mocostream.gadgets.messages import Notice
+from mocostream.gadgets.messages import Notice, Waveform
 from mocostream.gadgets.mrd.records import Flag
+from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD
 from mocostream.tools.live import client
 from mocostream.tools.live.link import PARAMETERS_READ
-from support.finished_images import HEADER, finished_image
+from mocostream.tools.live.output import SUPERSEDES
+from mocostream.tools.remote_replay import replay_remotely
+from support.finished_images import HEADER, PLANE, finished_image
 from support.plain_chain import random_readouts
 
 IMAGE = image_record(finished_image(warnings=("lines are missing",)), 1)
@@ -75,6 +80,20 @@ def test_a_gadgetron_gets_a_files_text_and_its_silence_about_settings_is_noted(t
 def test_a_servers_failure_is_never_a_success(replies, farewell, cause):
     with scripted(*replies, farewell=farewell) as (address, _), pytest.raises(Refusal, match=cause):
         list(client.play(address, "rigid", SCAN))
+
+
+def test_a_saved_image_gives_way_only_to_one_that_supersedes_it_and_waveforms_are_sent(tmp_path):
+    write_raw(tmp_path / "raw.h5", [*SCAN, Waveform(np.zeros((), WAVEFORM_HEAD), np.ones((1, 3), np.uint32))])
+    replies = [
+        image_record(finished_image(pixels=np.full(PLANE.shape, value, np.float32)), index, meta)
+        for value, index, meta in [(1, 1, {}), (2, 2, {}), (3, 2, {}), (4, 1, {SUPERSEDES: "true"})]
+    ]
+    options = {"settings": [], "noise": None, "group": None, "force": False, "realtime": False}
+    with scripted(*replies) as (address, heard):
+        replay_remotely(tmp_path / "raw.h5", address, "rigid", tmp_path / "out.h5", **options)
+    with h5py.File(tmp_path / "out.h5") as file:
+        assert file["dataset/image_0/data"][:, 0, 0, 0, 0].tolist() == [4, 2, 3]
+    assert heard[2].data.tolist() == [[1, 1, 1]]
 
 
 def test_a_damaged_file_is_reported_as_such():

@@ -1,6 +1,8 @@
 """The real chain on a socket, beside the same scan from a file."""
 
 import json
+from contextlib import nullcontext
+from itertools import islice
 
 import h5py
 import numpy as np
@@ -14,8 +16,9 @@ from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import ImageRecord
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.simulated import simulated_messages
-from mocostream.gadgets.messages import Series
+from mocostream.gadgets.messages import Header, Series
 from mocostream.tools.live.client import opening
+from mocostream.tools.live.output import SUPERSEDES
 from mocostream.tools.remote_replay import replay_remotely
 from support.live import CLOSE, attribute, connect, lines, scan, serving, text
 
@@ -87,6 +90,31 @@ def test_if_a_motion_gadget_fails_the_image_leaves_uncorrected_with_a_warning(po
     assert all(line.startswith("WRN") for line in lines(replies)) and "diverged" in lines(replies)[0]
     assert len(series(replies, Series.UNCORRECTED)) == 2
     assert ["diverged" in attribute(image, "ImageComments") for image in series(replies, 0)] == [True] * 2
+
+
+@pytest.mark.parametrize("inside_gadgetron", [False, True])
+def test_blades_that_come_after_their_image_has_left_give_one_that_supersedes_it(
+    port, folder, messages, replayed, inside_gadgetron
+):
+    """The scanner is slower than the chain: the first images are out before the fifth blade is sent."""
+    header, *runs = messages
+    promise = f"<maximum>{SHOTS - 1}</maximum>".encode()
+    assert header.xml.count(promise) == 1
+    early = [run for run in runs if run.heads["idx"]["segment"].max() < 4]
+    first_part = frames([Header(header.xml.replace(promise, b"<maximum>3</maximum>")), *early])
+    with serving(folder, inside_gadgetron=True) if inside_gadgetron else nullcontext() as gadget:
+        client = connect(gadget.port if gadget else port, *first_part)
+        first = list(islice((reply for reply in client.replies if series([reply], 0)), 2))
+        replies = client.finish(*map(wire.encode, runs[len(early) :]), CLOSE)
+    again = sorted(series(replies, 0), key=lambda image: int(image.head["image_index"]))
+    assert {int(image.head["image_index"]) for image in first} == {1, 2}
+    assert [(image.head["image_index"], attribute(image, SUPERSEDES)) for image in again] == [
+        (1, "true"),
+        (2, "true"),
+    ]
+    assert nrmse(np.concatenate([image.pixels[0] for image in again]), replayed.corrected) < 0.01
+    assert all("warning" in attribute(image, "ImageComments") for image in again)
+    assert bool(lines(replies)) != inside_gadgetron
 
 
 def test_replay_to_a_server_saves_its_images(port, tmp_path, messages, replayed):

@@ -3,11 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.image_record import parse_meta
-from mocostream.gadgets.messages import Header, Key, Series
-from mocostream.tools.live.output import Output, for_client
+from mocostream.gadgets.messages import Header, Key, Notice, Series
+from mocostream.tools.live.output import Output, for_client, with_warnings_in_images
 from support.finished_images import HEADER, finished_image, moved_image
 
 
@@ -43,6 +45,56 @@ def test_each_series_is_numbered_from_one():
         2,
         1,
     ]
+
+
+def limited(**counts):
+    limits = "".join(f"<{name}><maximum>{count - 1}</maximum></{name}>" for name, count in counts.items())
+    return Header(f"<h><encoding><encodingLimits>{limits}</encodingLimits></encoding></h>".encode())
+
+
+KEYS = sorted(Key(repetition=r, contrast=c, slice=s) for r in range(2) for c in range(2) for s in range(3))
+
+
+@given(st.permutations(KEYS))
+def test_numbers_are_those_of_a_file_in_whichever_order_images_are_finished(keys):
+    records = sent(map(finished_image, keys), limited(repetition=2, contrast=2, slice=3))
+    assert [record.head["image_index"] for record in records] == [KEYS.index(key) + 1 for key in keys]
+
+
+@given(st.permutations(KEYS))
+def test_numbers_differ_also_under_a_header_that_promises_one_image(keys):
+    assert len({int(record.head["image_index"]) for record in sent(map(finished_image, keys))}) == len(keys)
+
+
+def test_an_image_that_is_sent_again_keeps_its_number_and_says_that_it_supersedes():
+    records = sent(finished_image(Key(slice=number)) for number in (1, 0, 1))
+    assert [record.head["image_index"] for record in records] == [2, 1, 2]
+    assert ["mocostream_supersedes" in parse_meta(record.meta) for record in records] == [False, False, True]
+
+
+@pytest.mark.parametrize("pixels", ["auto", "complex64", "float32", "uint16"])
+def test_a_complex_image_keeps_its_phase_or_gives_its_magnitude(pixels):
+    magnitude = finished_image().pixels
+    image = finished_image(pixels=(magnitude * np.exp(2j)).astype(np.complex64))
+    (record,) = sent([image], pixels=pixels)
+    scale = float(parse_meta(record.meta).get("mocostream_scale", [1])[0])
+    expected = image.pixels if pixels in ("auto", "complex64") else magnitude
+    assert np.allclose(record.pixels[0, 0] / scale, expected, rtol=2e-3)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.sampled_from([None, Key(), Key(slice=1), Key(slice=2)]))))
+def test_inside_gadgetron_each_warning_is_in_an_image_wherever_it_comes(events):
+    stream = [finished_image()] + [
+        finished_image(key) if is_image else Notice(f"warning {number}.", key)
+        for number, (is_image, key) in enumerate(events)
+    ]
+    images = list(with_warnings_in_images(iter(stream)))
+    for notice in (message for message in stream if isinstance(message, Notice)):
+        assert any(
+            str(notice) in image.warnings or (notice.text in image.warnings and notice.key == image.key)
+            for image in images
+        )
+    assert len(images) <= 2 + sum(is_image for is_image, _ in events)
 
 
 def test_each_pose_is_sent_once_as_it_is_found_and_the_image_has_the_final_ones():

@@ -28,4 +28,4 @@ def test_a_recording_is_whole_after_every_write_and_after_a_full_disk(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     recorder.close()
-    assert contents() == kept and recorder.path.read_bytes().endswith(b"b" + wire.CLOSE)
+    assert contents() == kept and recorder.path.read_bytes().endswith(b"b\0" + wire.CLOSE)

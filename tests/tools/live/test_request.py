@@ -4,6 +4,7 @@ import pytest
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.wire import Id, Text
+from mocostream.tools.live import gadgetron_files
 from mocostream.tools.live.request import plan
 from mocostream.tools.live.settings import Settings
 
@@ -81,3 +82,10 @@ def test_refusals(config, parameters, cause):
 def test_int16_is_refused_inside_gadgetron():
     with pytest.raises(Refusal, match="uint16"):
         planned("rigid", {"output.pixels": "int16"}, inside_gadgetron=True)
+
+
+def test_a_deployed_chain_file_keeps_its_name_and_may_leave_a_path_empty(tmp_path):
+    gadgets = "[whiten_noise, accumulate_shots, combine_coils, lapnet: {weights: null}, recover_fields]"
+    (file := tmp_path / "liver.yaml").write_text(f"gadgets: {gadgets}")
+    xml = gadgetron_files.gadgetron_xml(str(file), [], gadgetron_files.execute())
+    assert plan(Text(Id.CONFIG_TEXT, xml), b"", Settings(inside_gadgetron=True)).chain.name == "liver"

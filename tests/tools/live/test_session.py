@@ -1,15 +1,19 @@
 """What one connection can ask for, and what it cannot break."""
 
 import gc
+import io
 import json
 import logging
 import os
 import socket
 import struct
 
+import ismrmrd.serialization
+import numpy as np
 import psutil
 import pytest
 
+from mocostream.chains import channel
 from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.image_record import parse_meta
 from mocostream.gadgets.io.wire import Id, Text
@@ -69,7 +73,9 @@ def recorded_values(path):
     return [value for run in runs for value in run.data[:, 0, 0].real]
 
 
-@pytest.mark.parametrize("config", [b"", name("echo"), text(2, ECHO + b"\0")], ids=range(3))
+@pytest.mark.parametrize(
+    "config", [b"", name("echo"), name("invertcontrast"), text(2, ECHO + b"\0")], ids=range(4)
+)
 def test_an_image_leaves_before_the_client_closes(port, config):
     client = connect(port, config, header(), waveform(), readout(7))
     assert brightness([next(client.replies)]) == [7]
@@ -80,7 +86,7 @@ def test_fire_parameters(port):
     values = {"config": "echo", "options": "", "typo": "1", "echo.gain": "2", "output.pixels": "complex64"}
     replies = scan(port, name("openrecon"), header(), parameters(**values), readout(7))
     assert brightness(replies) == [14] and replies[-1].head["image_type"] == 5
-    assert lines(replies)[0] == "WRN: the parameter 'typo' is unknown, and ignored"
+    assert lines(replies)[-1] == "WRN: the parameter 'typo' is unknown, and ignored"
 
 
 def test_queries(port):
@@ -113,7 +119,7 @@ def test_a_missing_noise_scan_is_mentioned_unless_the_scan_brings_its_own(port):
     [
         (b"GET / HTTP/1.1\r\n\r\n", "unexpected message id"),
         (struct.pack("<HI", 3, 2**32 - 1), "the limit is"),
-        (struct.pack("<H", 1022), "unexpected message id"),
+        (struct.pack("<H", 1050), "bucket"),
         (text(3, b"<unclosed>"), "not well-formed"),
         (readout(1), "before the header"),
         (header() * 2, "one header"),
@@ -158,6 +164,47 @@ def test_reading_goes_on_while_the_chain_is_stuck_and_a_vanished_client_frees_th
     recording = newest_recording(folder)
     assert recorded_values(recording) == [7, live_gadgets.HANG] + [1] * 128
     assert recording.stat().st_mode & 0o077 == recording.parent.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("half_first", [False, True])
+def test_a_client_that_leaves_after_close_frees_its_slot(port, half_first):
+    client = connect(port, header(), readout(7), readout(live_gadgets.HANG), CLOSE)
+    worker = int(attribute(next(client.replies), "process"))
+    if half_first:
+        client.socket.shutdown(socket.SHUT_WR)
+        assert str(next(client.replies)) == "INFO: still computing" and not is_gone(worker)
+    client.socket.close()
+    eventually(lambda: is_gone(worker))
+    eventually(lambda: brightness(scan(port, header(), readout(8))) == [8])
+
+
+def test_a_client_that_closes_only_its_sending_half_gets_its_image(port):
+    client = connect(port, header(), readout(live_gadgets.SLOW), CLOSE)
+    client.socket.shutdown(socket.SHUT_WR)
+    assert brightness(client.replies) == [live_gadgets.SLOW]
+
+
+def test_arrays_and_images_are_passed_over_with_one_warning_each(port):
+    stream = io.BytesIO()
+    sender = ismrmrd.serialization.ProtocolSerializer(stream)
+    for item in [np.ones((2, 3), "c8"), ismrmrd.Image.from_array(np.ones((3, 3), "f4"))] * 2:
+        sender.serialize(item)
+    replies = scan(port, header(), stream.getvalue(), readout(7), stream.getvalue(), readout(8))
+    assert brightness(replies) == [7, 8]
+    assert [line.split()[:3] for line in lines(replies)] == [
+        ["WRN:", "the", kind] for kind in ("arrays", "images")
+    ]
+
+
+def test_waveforms_reach_the_chain_however_many_come_before_the_first_readout(port, monkeypatch):
+    monkeypatch.setattr(channel, "BUFFER_BYTES", 10_000)
+    first, second = scan(port, header(), waveform() * 50, readout(1), waveform(), readout(2))
+    assert [attribute(image, "waveforms") for image in (first, second)] == ["50", "51"]
+
+
+def test_text_ends_in_nul_as_fire_expects(port):
+    with connect(port, header(), readout(live_gadgets.REFUSE), CLOSE).socket as peer:
+        assert peer.makefile("rb").read().endswith(b"Doe^Jane\0" + CLOSE)
 
 
 def test_a_scan_beyond_the_limit_is_told_so_and_still_recorded(port, folder):
