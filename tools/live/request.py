@@ -11,6 +11,7 @@ from mocostream.chains.loading import load_chain, parse_chain, shipped_chains
 from mocostream.chains.xml_dialect import as_text
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.wire import Id, Text
+from mocostream.tools.live.open_recon import dotted
 from mocostream.tools.live.output import PREFIX, Output, split_output
 from mocostream.tools.live.settings import Settings
 
@@ -29,7 +30,7 @@ class Plan:
 
 def plan(config: Text | None, parameters: bytes, settings: Settings) -> Plan:
     """`config` is a chain's name or text, and `parameters` is FIRE's JSON; both may be absent."""
-    values = _json_parameters(parameters)
+    values = dotted(_json_parameters(parameters))
     name, text, overrides = "", b"", list[str]()
     if renamed := [value for key in ("customconfig", "config") if (value := values.pop(key, ""))]:
         name = renamed[0]

@@ -30,7 +30,6 @@ from mocostream.gadgets.messages import Header, Image, Notice, Series
 FILE_NAME = re.compile(f"({'|'.join(Series.__members__).lower()})(_phase)?_\\d{{4,}}\\.dcm")
 BRIGHTEST = 2**15 - 1
 """The stored value of a scan's brightest pixel; it reads alike as a signed and as an unsigned number."""
-FIRST_SERIES_NUMBER = 1000
 PHASE_SERIES_STEP = 5
 """The phase of complex images is a series of its own, this many numbers above their magnitude."""
 
@@ -110,7 +109,7 @@ def series_attributes(study: Dataset, images: list[Image], scale: Scale) -> dict
     return {
         "Modality": "MR",
         "SeriesInstanceUID": uid.generate_uid(None),
-        "SeriesNumber": FIRST_SERIES_NUMBER
+        "SeriesNumber": int(study.SeriesNumber)
         + 10 * first.key.encoding
         + first.series
         + PHASE_SERIES_STEP * is_phase,
