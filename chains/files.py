@@ -39,20 +39,22 @@ def reconstruct_file(
     threads: int | None = None,
     force: bool = False,
     protect: Iterable[Path | str] = (),
+    obsolete: Iterable[Path] = (),
     watch: Watcher | None = None,
     job: str = "",
 ) -> Finished:
     """Run a chain over `raw` ("-" is standard input), and write `outputs` and the chain's own exports.
 
     The outputs are checked before any data is read, and appear together or not at all. None may be an
-    input or a file in `protect`. `watch` sees each message as it leaves the chain. `job` labels the
-    ISMRMRD outputs, and the temporary folders, for a batch.
+    input or a file in `protect`. `watch` sees each message as it leaves the chain. For a batch, `job`
+    labels the ISMRMRD outputs and the temporary folders, and `obsolete` files go when the new ones arrive.
     """
     wanted, chain = wanted_outputs(raw, chain, outputs), without_exports(chain)
     if any(each.kspace for each in wanted):
         chain = with_setting(chain, Recover, kspace=True)
     inputs = [*input_files(raw, noise, sequence), *protect, *parameter_files(chain)]
     with Staging(inputs, force, job) as staging, closing(prepare(wanted, staging, job)) as results:
+        staging.remove(obsolete)
         with closing(run_on_file(chain, raw, noise, group, device, threads, sequence)) as messages:
             for message, scan in messages:
                 results.add(message)

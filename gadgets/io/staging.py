@@ -10,7 +10,8 @@ from tempfile import mkdtemp
 from mocostream.core.errors import Refusal
 
 PARTIAL = ".mocostream-partial-"
-"""Begins the name of each folder of unfinished files. Only a killed process leaves one behind."""
+"""This begins the name of each folder of unfinished files. Only a killed process leaves one behind."""
+OWNER_LETTERS = 22
 
 
 def real(path: Path | str) -> Path:
@@ -18,7 +19,7 @@ def real(path: Path | str) -> Path:
 
 
 def identity(path: Path | str) -> object:
-    """Equal for all names of one file, through symbolic and hard links, whether it exists or not."""
+    """This is equal for all names of one file, through symbolic and hard links, even if it is missing."""
     try:
         status = real(path).stat()
     except OSError:
@@ -27,7 +28,7 @@ def identity(path: Path | str) -> object:
 
 
 def existing_folder(path: Path) -> Path:
-    """The nearest folder above `path` that exists: files made there can be renamed to `path`."""
+    """Give the nearest folder above `path` that exists: files made there can be renamed to `path`."""
     folder = next(parent for parent in real(path).parents if parent.exists())
     if not folder.is_dir():
         raise Refusal(f"{path}: {folder} is not a folder")
@@ -37,12 +38,12 @@ def existing_folder(path: Path) -> Path:
 
 
 class Staging:
-    """Hands out temporary paths, and moves their files into place when its `with` block ends well."""
+    """This hands out temporary paths, and moves their files into place when its `with` block ends well."""
 
     def __init__(self, inputs: Iterable[Path | str] = (), force: bool = False, owner: str = "") -> None:
-        """`owner` goes into the temporary folders' names, for whoever clears up after a killed process."""
+        """The start of `owner` names the temporary folders, for whoever clears up after a killed process."""
         self._inputs = {identity(path) for path in inputs}
-        self._force, self._owner = force, owner
+        self._force, self._owner = force, owner[:OWNER_LETTERS]
         self._folders: dict[Path, Path] = {}
         self._staged: dict[Path, Path] = {}
         self._obsolete: list[Path] = []
@@ -70,7 +71,7 @@ class Staging:
                 raise Refusal(f"{target} exists; --force replaces it")
 
     def path(self, target: Path) -> Path:
-        """Where to write the file that is to become `target`. It has the same suffixes."""
+        """Tell where to write the file that is to become `target`. It has the same suffixes."""
         self.check([target, target] if target in self._staged else [target])
         self._staged[target] = self._temporary(target, f"{len(self._staged)}{''.join(target.suffixes[-2:])}")
         return self._staged[target]
@@ -97,7 +98,8 @@ class Staging:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _commit(self) -> None:
-        obsolete = [path for path in self._obsolete if path not in self._staged]
+        listed = {real(path): path for path in self._obsolete}
+        obsolete = [listed[path] for path in listed.keys() - set(map(real, self._staged))]
         self.check([*self._staged, *obsolete])
         moves = [(self._staged[target], real(target)) for target in self._staged]
         with ExitStack() as undo:
@@ -117,7 +119,7 @@ class Staging:
 def staged(
     targets: Sequence[Path], inputs: Iterable[Path | str] = (), force: bool = False, owner: str = ""
 ) -> Iterator[list[Path]]:
-    """A temporary path for each target. All must have been written when the block ends."""
+    """Give a temporary path for each target. All must have been written when the block ends."""
     with Staging(inputs, force, owner) as staging:
         staging.check(targets)
         yield [staging.path(target) for target in targets]

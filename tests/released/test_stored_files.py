@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import signal
 from pathlib import Path
 from typing import get_args
 
@@ -127,8 +126,7 @@ def rows(path):
         return list(csv.DictReader(file))
 
 
-def test_a_batch_folder_is_known_as_one_and_can_be_updated(monkeypatch):
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
+def test_a_batch_folder_is_known_as_one_and_can_be_updated():
     os.utime("study/still.h5", (10**9, 10**9))
     (released,), before = rows("results/summary.csv"), Path("results/still.h5").read_bytes()
     with pytest.raises(Exit):
@@ -137,6 +135,7 @@ def test_a_batch_folder_is_known_as_one_and_can_be_updated(monkeypatch):
     assert Path("results/still.h5").read_bytes() == before
     batch.command(Path("study"), Path("results"), "sense", update=True)
     (row,) = rows("results/summary.csv")
+    assert not Path("results/still.motion.csv").exists()
     assert row["status"] == "done" and list(row)[: len(released)] == list(released)
 
 

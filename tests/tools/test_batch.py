@@ -1,6 +1,6 @@
 import csv
 import os
-import signal
+import shutil
 
 import h5py
 import psutil
@@ -12,6 +12,7 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.export.export import Export
 from mocostream.tools import batch
 from mocostream.tools.batching import cluster, run
+from mocostream.tools.batching.study import alone_in
 from support.plain_chain import DEADLY, FAULTY, REFUSED, plain_chain, plain_scan
 
 
@@ -28,7 +29,6 @@ def client():
 def study(tmp_path, client, monkeypatch):
     """A function that runs the command on tmp_path/raw, with the shared cluster as the existing one."""
     (tmp_path / "raw").mkdir()
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def batch_with(chain=None, output=tmp_path / "out", **options):
         monkeypatch.setattr(loading, "load_chain", lambda *_: chain or plain_chain())
@@ -123,13 +123,98 @@ def test_another_chain_or_input_is_neither_skipped_nor_replaced_unasked(tmp_path
     assert statuses(study(force=True)) == (0, ["done", "done"])
 
 
-def test_an_earlier_chains_extra_file_does_not_count_as_finished(tmp_path, study):
+@pytest.mark.parametrize("option", ["update", "force"])
+def test_no_file_of_the_old_scan_stays_beside_the_new_images(tmp_path, study, option):
     plain_scan(tmp_path / "raw/a.h5")
-    study(plain_chain(gain=3), motion=True)
-    study(update=True)
-    assert "a.motion.csv was made with another" in study(motion=True)[1]["a.h5"]["error"]
-    assert statuses(study(motion=True, update=True)) == (0, ["done"])
+    exports = Export(images=tmp_path / "out/{scan}.nii", motion=tmp_path / "elsewhere/{scan}.csv")
+    study(plain_chain(exports), motion=True, report=True)
+    assert names(tmp_path / "out") == ["a.h5", "a.html", "a.motion.csv", "a.nii", "summary.csv"]
+    os.utime(plain_scan(tmp_path / "raw/a.h5", 5), (1, 1))
+    assert statuses(study(**{option: True})) == (0, ["done"]) and brightness(tmp_path / "out/a.h5") == 5
+    assert names(tmp_path / "out") == ["a.h5", "summary.csv"] and names(tmp_path / "elsewhere") == ["a.csv"]
+
+
+def test_files_of_the_same_scan_and_chain_are_kept_up_and_a_users_own_stay(tmp_path, study):
+    plain_scan(tmp_path / "raw/a.h5")
+    study(motion=True)
+    (tmp_path / "out/a.html").write_text("my notes")
+    assert "a.html was made with another" in study(report=True)[1]["a.h5"]["error"]
+    study(force=True)
+    assert statuses(study(motion=True)) == (0, ["skipped"])
+    study(plain_chain(gain=2), update=True)
+    assert names(tmp_path / "out") == ["a.h5", "a.html", "summary.csv"]
+
+
+def test_a_failed_update_keeps_the_earlier_files_and_says_so(tmp_path, study):
+    plain_scan(tmp_path / "raw/a.h5")
+    study(motion=True)
+    os.utime(plain_scan(tmp_path / "raw/a.h5", REFUSED), (1, 1))
+    assert "a.h5 is still that of an earlier run" in study(update=True)[1]["a.h5"]["error"]
+    assert names(tmp_path / "out") == ["a.h5", "a.motion.csv", "summary.csv"]
+
+
+def test_another_scan_with_the_same_name_size_and_time_is_done_again_and_a_copy_is_not(tmp_path, study):
+    os.utime(raw := plain_scan(tmp_path / "raw/a.h5", 1), (1, 1))
+    size = raw.stat().st_size
+    study()
+    shutil.copy2(raw, tmp_path / "copy").replace(raw)
     assert statuses(study()) == (0, ["skipped"])
+    os.utime(plain_scan(raw, 2), (1, 1))
+    assert raw.stat().st_size == size
+    assert statuses(study()) == (0, ["done"]) and brightness(tmp_path / "out/a.h5") == 2
+
+
+def test_a_broken_heap_in_an_input_or_an_earlier_output_fails_that_file_alone(tmp_path, study):
+    for name in "abc":
+        plain_scan(tmp_path / f"raw/{name}.h5")
+    study()
+    (tmp_path / "out/a.h5").unlink()
+    for path in (tmp_path / "raw/a.h5", tmp_path / "out/b.h5"):
+        start, rest = path.read_bytes().split(b"GCOL", 1)
+        path.write_bytes(start + b"GCOL" + rest[:12] + bytes(512) + rest[524:])
+    result = study()
+    assert statuses(result) == (1, ["failed", "failed", "skipped"])
+    assert "damaged" in result[1]["a.h5"]["error"] and "--force" in result[1]["b.h5"]["error"]
+
+
+def test_subfolders_are_mirrored_and_results_among_them_are_no_inputs(tmp_path, study):
+    for value, name in enumerate(["p1/a.h5", "p2/day/a.h5", ".trash/a.h5"], 1):
+        (tmp_path / "raw" / name).parent.mkdir(parents=True)
+        plain_scan(tmp_path / "raw" / name, value)
+    (tmp_path / "raw/p1/loop").symlink_to(tmp_path / "raw")
+    with pytest.raises(Refusal, match="--recursive"):
+        study()
+    with pytest.raises(Refusal, match="holds the inputs"):
+        study(output=tmp_path / "raw/p1", recursive=True)
+    for status in ("done", "skipped"):
+        _, rows = study(output=tmp_path / "raw/results", recursive=True)
+        assert {name: row["status"] for name, row in rows.items()} == {
+            "p1/a.h5": status,
+            "p2/day/a.h5": status,
+        }
+    assert [brightness(tmp_path / "raw/results" / name) for name in rows] == [1, 2]
+
+
+def test_other_formats_are_found_with_their_sequences_unless_their_conversion_is_there(tmp_path, study):
+    for name in ("a.h5", "a.dat", "b.dat", "c.mrd2", "d.h5"):
+        plain_scan(tmp_path / "raw" / name)
+    (tmp_path / "raw/d.seq").write_text("no sequence")
+    _, rows = study()
+    assert {name: row["status"] for name, row in rows.items()} == {
+        "a.h5": "done",
+        "b.dat": "done",
+        "c.mrd2": "done",
+        "d.h5": "failed",
+    }
+    assert "d.seq" in rows["d.h5"]["error"]
+    assert statuses(study(sequence=tmp_path / "raw/d.seq", update=True)) == (1, ["failed"] * 4)
+
+
+def test_a_second_batch_into_the_same_folder_is_refused(tmp_path, study):
+    plain_scan(tmp_path / "raw/a.h5")
+    with alone_in(tmp_path / "out"), pytest.raises(Refusal, match="another batch"):
+        study()
+    assert statuses(study()) == (0, ["done"])
 
 
 def test_files_that_no_batch_made_need_force(tmp_path, study):
@@ -164,7 +249,7 @@ def test_a_chains_exports_are_named_after_each_scan(tmp_path, study, monkeypatch
 
 
 def test_an_interrupted_run_keeps_what_is_done_and_the_next_finishes(tmp_path, study, monkeypatch):
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     for name in "abcd":

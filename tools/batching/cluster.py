@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
 import dask
-from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
 from distributed.system import MEMORY_LIMIT
 
 from mocostream.chains.device import choose_device
@@ -16,7 +16,7 @@ from mocostream.tools.batching.jobs import Job, Outcome, failure, run_job
 from mocostream.tools.console import tune_interpreter
 
 WORKER_BYTES = 2 * 2**30
-"""Memory set aside for each local worker when their number is chosen."""
+"""This much memory is set aside for each local worker when their number is chosen."""
 CONNECT_SECONDS = 15
 LOCAL_SETTINGS = {
     "distributed.scheduler.http.routes": [],
@@ -27,14 +27,14 @@ LOCAL_SETTINGS = {
 
 
 def local_workers(device: str) -> int:
-    """A worker for each core that memory allows, but only one for a GPU."""
+    """Take a worker for each core that memory allows, but only one for a GPU."""
     on_gpu = choose_device(device) == "cuda"
     return 1 if on_gpu else max(1, min(available_cores(), MEMORY_LIMIT // WORKER_BYTES))
 
 
 @contextmanager
 def local_cluster(workers: int) -> Iterator[Client]:
-    """Worker processes on loopback. Throw-away certificates keep the machine's other users out."""
+    """Start worker processes on loopback. Throw-away certificates keep the machine's other users out."""
     with (
         TemporaryDirectory(prefix="mocostream-dask-") as scratch,
         dask.config.set(LOCAL_SETTINGS | {"temporary-directory": scratch}),
@@ -61,25 +61,31 @@ def existing_cluster(address: str) -> Client:
         raise Refusal(f"no Dask scheduler answers at {address}: {error}") from error
 
 
-def run_jobs(client: Client, jobs: Sequence[Job]) -> Iterator[Outcome]:
-    """Outcomes as they come. The largest files start first, so that the workers finish together.
+def run_jobs(client: Client, jobs: Sequence[Job]) -> Iterator[list[Outcome]]:
+    """Give the outcomes that have come since the last ones were taken.
 
-    Dask gives a dead worker's jobs to others. It blames every job that the worker held, even those that
-    only waited, so a job that was blamed too often gets a last try alone.
+    The largest files start first, so that the workers finish together. Dask gives a dead worker's jobs to
+    others. It blames every job that the worker held, even those that only waited, so a job that was blamed
+    too often gets a last try alone.
     """
     futures = {client.submit(run_job, job, pure=False, priority=job.raw.stat().st_size): job for job in jobs}
     suspects = []
-    for future in as_completed(futures, loop=client.loop):
-        try:
-            yield future.result()
-        except KilledWorker:
-            suspects.append(futures[future])
-        except Exception as error:
-            yield failure(futures[future].raw, error)
+    for finished in as_completed(futures, loop=client.loop).batches():
+        blamed = [future for future in finished if _killed_its_worker(future)]
+        suspects += [futures[future] for future in blamed]
+        yield [_outcome(future, futures[future]) for future in finished if future not in blamed]
     for job in suspects:
-        try:
-            yield client.submit(run_job, job, pure=False).result()
-        except KilledWorker:
-            yield failure(job.raw, Refusal("every worker that took it died, perhaps for lack of memory"))
-        except Exception as error:
-            yield failure(job.raw, error)
+        yield [_outcome(client.submit(run_job, job, pure=False), job)]
+
+
+def _killed_its_worker(future: Future) -> bool:
+    return future.status == "error" and isinstance(future.exception(), KilledWorker)
+
+
+def _outcome(future: Future, job: Job) -> Outcome:
+    try:
+        return future.result()
+    except KilledWorker:
+        return failure(job.raw, Refusal("every worker that took it died, perhaps for lack of memory"))
+    except Exception as error:
+        return failure(job.raw, error)

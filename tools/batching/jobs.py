@@ -1,26 +1,33 @@
 """One raw file's share of a batch: what is to be done, whether it is done, and doing it."""
 
 import ctypes
-import json
 import platform
-from dataclasses import dataclass
-from hashlib import sha256
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
-
-import h5py
+from typing import Literal, NamedTuple
 
 from mocostream.chains.chain import Chain
 from mocostream.chains.files import parameter_files, reconstruct_file, wanted_outputs
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.io.formats import mrd
 from mocostream.gadgets.io.outputs import Outputs
 from mocostream.gadgets.io.results import Summary
+from mocostream.gadgets.io.staging import real
+from mocostream.tools.batching.label import Label, content_of, digest, read_label, stamp_of
 
-LABEL_START = "batch-"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 Replace = Literal["nothing", "outdated", "everything"]
+
+
+class Extra(NamedTuple):
+    suffix: str
+    mark: bytes
+    """This stands near the start of such a file, and tells it from a user's own of the same name."""
+
+
+EXTRAS = {"motion": Extra(".motion.csv", b"shift_x_mm"), "report": Extra(".html", b"<title>Motion report")}
+"""These files can be asked for beside NAME.h5. Each is named like its option and its part of `Outputs`."""
 
 
 @dataclass(frozen=True)
@@ -35,72 +42,116 @@ class Outcome:
 class Job:
     raw: Path
     output: Path
-    """The ISMRMRD file. It bears the job's label, so no other record of finished work is needed."""
+    """This is the ISMRMRD file, which bears the job's label."""
     chain: Chain
-    motion: bool = False
-    report: bool = False
+    extras: tuple[str, ...] = ()
     replace: Replace = "nothing"
     device: str = "auto"
     threads: int = 1
+    sequence: Path | None = None
+
+    def extra(self, name: str) -> Path:
+        return self.output.with_suffix(EXTRAS[name].suffix)
 
     def outputs(self) -> Outputs:
-        motion = self.output.with_suffix(".motion.csv") if self.motion else None
-        return Outputs(self.output, motion, report=self.output.with_suffix(".html") if self.report else None)
+        return Outputs(self.output, **{name: self.extra(name) for name in self.extras})
 
     def wanted(self) -> list[Outputs]:
         return wanted_outputs(self.raw, self.chain, self.outputs())
 
-    def label(self) -> str:
-        """A fingerprint of the settings, the version and the files that are read, then "+" and each extra."""
-        files = [path.stat() for path in (self.raw, *parameter_files(self.chain))]
-        facts = [version("mocostream"), self.chain.settings(), [(f.st_size, f.st_mtime_ns) for f in files]]
-        fingerprint = sha256(json.dumps([self.raw.name, facts]).encode()).hexdigest()[:16]
-        return LABEL_START + fingerprint + "+motion" * self.motion + "+report" * self.report
+    def inputs(self) -> list[Path]:
+        return [self.raw, *filter(None, [self.sequence]), *parameter_files(self.chain)]
 
-    def earlier(self) -> tuple[str, Summary | None]:
-        """The label and summary that a batch left in the output, if one did."""
-        try:
-            with h5py.File(self.output, "r") as file:
-                return str(file.attrs[mrd.JOB]), mrd.read_summary(file)
-        except (OSError, KeyError, TypeError, ValueError):
-            return "", None
+    def fingerprint(self) -> str:
+        files = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.inputs())]
+        return digest([self.raw.name, [version("mocostream"), self.chain.settings(), files]])
 
-    def settled(self) -> Outcome | None:
-        """The outcome, if it is clear without reconstructing anything."""
-        label, summary = self.earlier()
-        if self.replace == "everything" or not label:
+    def label(self) -> Label:
+        folder, stamp = real(self.output.parent), stamp_of(self.inputs())
+        exports = [
+            {
+                name: str(real(path).relative_to(folder))
+                for name, path in vars(outputs).items()
+                if path and real(path).is_relative_to(folder)
+            }
+            for outputs in self.wanted()[1:]
+        ]
+        return Label(self.fingerprint(), list(self.extras), content_of(self.inputs()), stamp, exports)
+
+    def settled(self, *, read_inputs: bool) -> Outcome | None:
+        """Give the outcome, if it is clear without reconstructing anything.
+
+        Without `read_inputs`, a file that may have been exchanged is left for a worker to look into.
+        """
+        if self.replace == "everything" or not (earlier := read_label(self.output)):
             return None
-        (made_by, *made), (fingerprint, *extras) = label.split("+"), self.label().split("+")
-        unmade = [getattr(self.outputs(), extra) for extra in extras if extra not in made]
-        whole = all(path.exists() for outputs in self.wanted() for path in outputs.named())
-        if made_by == fingerprint and whole and not unmade:
-            return Outcome(self.raw, "skipped", summary)
-        outdated = [path for path in unmade if path.exists()] if made_by == fingerprint else [self.output]
+        (label, summary), outdated = earlier, [self.output]
+        if label.fingerprint == self.fingerprint():
+            unmade = [self.extra(name) for name in self.extras if name not in label.extras]
+            outdated = [path for path in unmade if path.exists()]
+            whole = all(path.exists() for outputs in self.wanted() for path in outputs.named())
+            if whole and not unmade and self._has_content_of(label, read_inputs):
+                return Outcome(self.raw, "skipped", summary)
         if not outdated or self.replace == "outdated":
             return None
         cause = "was made with another chain, version or input; --update replaces it"
         return Outcome(self.raw, "failed", error=f"{outdated[0]} {cause}")
 
+    def _has_content_of(self, label: Label, read_inputs: bool) -> bool:
+        files = self.inputs()
+        return label.stamp == stamp_of(files) or (read_inputs and label.content == content_of(files))
+
+    def with_extras_of(self, label: Label) -> "Job":
+        """Files that the same chain made of the same input before are made again, rather than removed."""
+        if label.fingerprint != self.fingerprint():
+            return self
+        kept = [name for name in EXTRAS if name in label.extras and self.extra(name).exists()]
+        return replace(self, extras=tuple(dict.fromkeys([*self.extras, *kept])))
+
+    def earlier_files(self, label: Label | None) -> list[Path]:
+        """List the files in the output's folder that belong to the images which are about to be replaced."""
+        files = [self.extra(name) for name, extra in EXTRAS.items() if _bears(self.extra(name), extra.mark)]
+        folder = real(self.output.parent)
+        for names in label.exports if label else ():
+            with suppress(Refusal, TypeError):
+                files += Outputs(**{part: folder / name for part, name in names.items()}).claims()
+        inside = (real(path) for path in files if path.is_file() and not path.is_symlink())
+        return [path for path in dict.fromkeys(inside) if path.is_relative_to(folder)]
+
+
+def _bears(path: Path, mark: bytes) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return mark in file.read(1024)
+    return False
+
 
 def run_job(job: Job) -> Outcome:
-    """What a worker does. The job may be finished before or meanwhile, by a worker that was given up."""
+    """This is what a worker does. One that was given up may finish the job before it, or meanwhile."""
     keep_freed_memory()
+    label = None
     try:
-        if outcome := job.settled():
+        if outcome := job.settled(read_inputs=True):
             return outcome
+        if earlier := read_label(job.output):
+            job = job.with_extras_of(label := earlier[0])
+        replacing = job.replace == "everything" or bool(label)
         finished = reconstruct_file(
             job.raw,
             job.chain,
             job.outputs(),
+            sequence=job.sequence,
             device=job.device,
             threads=job.threads,
-            force=job.replace == "everything" or bool(job.earlier()[0]),
-            job=job.label(),
+            force=replacing,
+            obsolete=job.earlier_files(label) if replacing else (),
+            job=str(job.label()),
         )
-    except Refusal as error:
-        return job.settled() or failure(job.raw, error)
     except Exception as error:
-        return failure(job.raw, error)
+        if isinstance(error, Refusal) and (outcome := job.settled(read_inputs=False)):
+            return outcome
+        outcome = failure(job.raw, error)
+        left = f"; {job.output.name} is still that of an earlier run" if label else ""
+        return replace(outcome, error=outcome.error + left)
     return Outcome(job.raw, "done", finished.summary)
 
 

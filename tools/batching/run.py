@@ -5,30 +5,27 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from time import monotonic
 
 from mocostream.chains.chain import Chain
 from mocostream.chains.runner import available_cores
+from mocostream.gadgets.io.staging import real
 from mocostream.tools.batching.jobs import Job, Outcome
 from mocostream.tools.batching.study import clear_partial_files, first_outcomes, write_summary
 from mocostream.tools.console import warn
 
-SUMMARY_SECONDS = 2
-"""The summary is rewritten at most this often while the batch runs."""
-
 
 class Batch:
-    def __init__(self, jobs: Sequence[Job], inputs: Iterable[Path], summary: Path) -> None:
-        self._jobs, self._summary = jobs, summary
+    def __init__(self, study: Path, jobs: Sequence[Job], inputs: Iterable[Path], summary: Path) -> None:
+        self._study, self._jobs, self._summary = study, jobs, summary
         self._outcomes = first_outcomes(jobs, inputs)
-        self._saved = 0.0
+        self._saved = False
 
     def run(self, scheduler: str | None, workers: int | None, threads: int | None) -> bool:
-        """Whether every file has its outputs now."""
+        """Run it, and tell whether every file has its outputs now."""
         pending = [job for job in self._jobs if self._outcomes[job.raw].status == "pending"]
         for outcome in self._outcomes.values():
             if outcome.status == "failed":
-                announce(outcome)
+                announce(outcome, self._study)
         try:
             if pending:
                 self._compute(pending, scheduler, workers, threads)
@@ -37,7 +34,7 @@ class Batch:
         finally:
             if self._saved:
                 self._save()
-                clear_partial_files(self._jobs)
+                clear_partial_files(self._jobs, real(self._summary.parent))
                 counts = Counter(outcome.status for outcome in self._outcomes.values())
                 print(
                     ", ".join(f"{count} {status}" for status, count in counts.items()) + f": {self._summary}"
@@ -57,19 +54,19 @@ class Batch:
         ):
             self._save()
             print(f"{len(jobs)} to do; workers ready: {len(client.nthreads())}", flush=True)
-            for outcome in cluster.run_jobs(client, [replace(job, threads=threads or 1) for job in jobs]):
-                self._outcomes[outcome.raw] = outcome
-                announce(outcome)
-                if monotonic() > self._saved + SUMMARY_SECONDS:
-                    self._save()
+            for outcomes in cluster.run_jobs(client, [replace(job, threads=threads or 1) for job in jobs]):
+                for outcome in outcomes:
+                    self._outcomes[outcome.raw] = outcome
+                    announce(outcome, self._study)
+                self._save()
 
     def _save(self) -> None:
-        write_summary(self._summary, self._outcomes.values())
-        self._saved = monotonic()
+        write_summary(self._summary, self._outcomes.values(), self._study)
+        self._saved = True
 
 
-def announce(outcome: Outcome) -> None:
-    name, summary = outcome.raw.name, outcome.summary
+def announce(outcome: Outcome, study: Path) -> None:
+    name, summary = outcome.raw.relative_to(study), outcome.summary
     if summary is None:
         print(f"error: {name}: {outcome.error}", file=sys.stderr)
         return

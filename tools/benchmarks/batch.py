@@ -52,7 +52,7 @@ def command(
                     client.run(hold_to_core, core, workers=[address])
                 client.run(run_job, jobs[0])
                 warm, busy = perf_counter(), -sum(client.run(process_time).values())
-                for outcome in run_jobs(client, jobs):
+                for outcome in [each for finished in run_jobs(client, jobs) for each in finished]:
                     if outcome.error:
                         raise Refusal(outcome.error)
                 seconds, busy = perf_counter() - warm, busy + sum(client.run(process_time).values())
