@@ -82,7 +82,8 @@ def test_if_the_last_output_fails_none_appears(tmp_path, monkeypatch):
 def test_a_header_that_promises_too_few_blades_loses_none_from_a_file(tmp_path):
     header, *readouts = simulated_messages(scan_of())
     understated = Header(header.xml.replace(b"<maximum>9</maximum>", b"<maximum>7</maximum>"))
-    assert "wait_for_end" in reconstruct([understated, *readouts], device="cpu").warnings[-1]
+    streamed = reconstruct([understated, *readouts], device="cpu")
+    assert [len(motion.poses) for motion in streamed.motion] == [10] and "replaces" in streamed.warnings[-1]
 
     write_raw(tmp_path / "raw.h5", [understated, *readouts])
     result = reconstruct(tmp_path / "raw.h5", device="cpu")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum
 from importlib.metadata import version
-from io import BufferedReader
+from io import BufferedReader, TextIOWrapper
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,10 @@ def read(stream: BufferedReader) -> tuple[Header, Iterator[Readouts]]:
     """Waveforms, images and arrays in the stream are skipped."""
     mrd = library("mrd", "mrd", "MRD version 2")
     try:
-        reader = (mrd.NDJsonMrdReader if stream.peek(1)[:1] == b"{" else mrd.BinaryMrdReader)(stream)
+        is_text = stream.peek(1)[:1] == b"{"
+        reader = (
+            mrd.NDJsonMrdReader(TextIOWrapper(stream, "utf-8")) if is_text else mrd.BinaryMrdReader(stream)
+        )
     except (RuntimeError, ValueError) as error:
         raise Refusal(
             f"it has another schema of MRD version 2 than mrd-python {version('mrd-python')} reads: install "
@@ -45,9 +48,15 @@ def read(stream: BufferedReader) -> tuple[Header, Iterator[Readouts]]:
     header = reader.read_header()
     if header is None:
         raise Refusal("the stream has no header")
-    items = (item.value for item in reader.read_data() if isinstance(item, mrd.StreamItem.Acquisition))
     tree = {_tag(name): _content(value) for name, value in vars(header).items() if name != "version"}
-    return header_of(tree), in_runs(map(_readout, items))
+    return header_of(tree), in_runs(_readouts(reader, mrd.StreamItem.Acquisition))
+
+
+def _readouts(reader: Any, acquisition: type) -> Iterator[Readout]:
+    try:
+        yield from (_readout(item.value) for item in reader.read_data() if type(item) is acquisition)
+    except BufferError as error:  # this is how the library meets an early end
+        raise EOFError("the stream ends within an item") from error
 
 
 def _tag(name: str) -> str:

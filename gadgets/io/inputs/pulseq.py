@@ -63,13 +63,16 @@ class PulseqScan:
             raise Mismatch(f"its signature is {ours}, and the scan's is {theirs}")
         layout, kept = self._layout, headers.tree_of(measured.root)
         oversampling = np.array([layout.oversampling, 1, 1])
+        limits = dict(headers.counter_limits(self._heads[self._rows], layout.centres))
+        if np.ptp(np.bincount(layout.counters["average"])):
+            del limits["average"]  # it would promise every line in every average
         return headers.header_of(
             kept
             | {
                 "encoding": {
                     "encodedSpace": headers.space(layout.matrix * oversampling, layout.fov_mm * oversampling),
                     "reconSpace": headers.space(layout.matrix, layout.fov_mm),
-                    "encodingLimits": headers.counter_limits(self._heads[self._rows], layout.centres),
+                    "encodingLimits": limits,
                     "trajectory": layout.kind,
                     "parallelImaging": {"accelerationFactor": headers.acceleration(*layout.skips)},
                 },
