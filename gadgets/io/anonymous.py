@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mocostream.gadgets.io.inputs.headers import SETTING, header_of, tree_of
-from mocostream.gadgets.messages import Header, Message, Readouts
+from mocostream.gadgets.messages import Header, Message, Readouts, Waveform
 from mocostream.gadgets.mrd.records import COUNTER_NAMES, Flag, flagged
 
 KEPT_NUMBERS = re.compile(
@@ -35,29 +35,43 @@ KEPT_PARAMETERS = re.compile(
     rf"{re.escape(SETTING)}(fourier_sign|trajectory_scale|blade_counter)|(Embedded|Separate)RefLinesE[12]"
     r"|lRadialViews|lRadialInterleavesPerImage|lTurboFactor|lNBlade|dBladeCoverage"
 )
+PHYSIOLOGY = (0, 1, 2)
+"""These waveforms are the ECG, the pulse and the breathing. Others may hold anything."""
+LEAD_TICKS = 24000
+"""Waveforms may begin this long before the readouts."""
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def anonymous(messages: Iterable[Message]) -> Iterator[Message]:
-    """Give the header and the readouts. Time stamps count from the first, so they tell no time of day."""
-    start = None
+    """Time stamps count from a minute before the first readout, so they tell no time of day."""
+    start, waiting = None, list[Waveform]()
     for message in messages:
         if isinstance(message, Header):
             yield header_of(_kept(tree_of(message.root), ""))
-        elif isinstance(message, Readouts) and len(message.heads):
-            heads = message.heads.copy()
-            stamps = heads["acquisition_time_stamp"].astype(np.int64)
+        elif isinstance(message, Waveform) and message.head["waveform_id"] in PHYSIOLOGY:
+            waiting.append(message)
+        elif isinstance(message, Readouts):
+            heads, stamps = message.heads.copy(), message.heads["acquisition_time_stamp"]
             is_noise = flagged(heads, Flag.NOISE)  # it may have been measured at any other time
             if start is None and not is_noise.all():
-                start = stamps[~is_noise][0]
+                start = max(0, int(stamps[~is_noise][0]) - LEAD_TICKS)
             heads["acquisition_time_stamp"] = _from_start(stamps, start or 0) * ~is_noise
             heads["measurement_uid"] = 0
             yield Readouts(heads, message.data, message.trajectory)
+        if start is not None:
+            yield from (_anonymous_waveform(waveform, start) for waveform in waiting)
+            waiting.clear()
+
+
+def _anonymous_waveform(waveform: Waveform, start: int) -> Waveform:
+    head = waveform.head.copy()
+    head["time_stamp"], head["measurement_uid"] = _from_start(head["time_stamp"], start), 0
+    return Waveform(head, waveform.data)
 
 
 def _from_start(stamps: np.ndarray, start: int) -> np.ndarray:
     """Siemens' stamps start over at midnight, after this many ticks."""
-    day = 86400 * 400
+    day, stamps = 86400 * 400, stamps.astype(np.int64)
     return np.where(start - stamps > day // 2, stamps + day - start, stamps - start).clip(0)
 
 

@@ -105,6 +105,8 @@ def open_raw(
             with naming(path):
                 scan.readouts = described.readouts(scan.header, scan.readouts)
                 scan.header = described.header(scan.header)
+            if not pulseq.is_siemens(scan.header):
+                scan.waveforms = deque()  # their clock is no longer that of the readouts
         if noise is not None:
             with reading(noise):
                 scan.noise = demanded_noise(open_scan(stack, noise, None), scan.header)
@@ -133,13 +135,13 @@ def open_scan(stack: ExitStack, path: Path | str, group: str | None) -> RawScan:
         if not stream.seekable():
             raise Refusal("Siemens raw data cannot be piped: name the file")
         return RawScan(path, *siemens.read(stream, group))
+    waveforms = deque[Waveform]()
     if kind == "mrd2":
-        return RawScan(path, *mrd2.read(stream), None)
+        return RawScan(path, *mrd2.read(stream, waveforms.append), None, waveforms=waveforms)
     if start[:2].rstrip(b"\0") not in STREAM_STARTS:
         expected = "an MRD stream (HDF5 cannot be piped)" if piped else f"ISMRMRD raw data, {OTHER_FORMATS}"
         foreign = recognition.foreign_file(Path(path), start)
         raise Refusal(f"it is {foreign or f'not {expected}'}" if start else "it is empty")
-    waveforms = deque[Waveform]()
     messages = wire.read_scan(stream, waveforms.append)
     header = cast(Header, next(messages))
     return RawScan(path, header, cast(Iterator[Readouts], messages), None, waveforms=waveforms)

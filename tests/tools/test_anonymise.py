@@ -8,6 +8,7 @@ from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.io.sources import open_raw
 from mocostream.gadgets.messages import Header, Readouts
+from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform
 from mocostream.tools.anonymise import command
 from support.finished_images import HEADER
 from support.scans import scan_of
@@ -28,10 +29,18 @@ def test_the_copy_gives_the_same_image_and_holds_no_identifier(tmp_path):
     for run in runs:
         run.heads["acquisition_time_stamp"] += 20_000_000
         run.heads["measurement_uid"] = 40417
-    write_raw(raw := tmp_path / "raw.h5", [Header(xml), *runs])
+    breath = Waveform(np.zeros((), WAVEFORM_HEAD), np.ones((1, 4), np.uint32))
+    breath.head[["channels", "number_of_samples", "waveform_id", "time_stamp"]] = 1, 4, 2, 19_999_000
+    lead = (
+        next(run for run in runs if not run.heads["flags"].any()).heads["acquisition_time_stamp"][0]
+        - 19_999_000
+    )
+    write_raw(raw := tmp_path / "raw.h5", [Header(xml), breath, *runs])
     command(raw, copy := tmp_path / "copy.h5")
     with open_raw(copy) as scan:
-        header, *runs = scan
+        header, breath, *runs = scan
+    first = next(run for run in runs if not run.heads["flags"].any()).heads["acquisition_time_stamp"][0]
+    assert first - breath.head["time_stamp"] == lead
     for text in (
         "SECRET",
         "Zo",
@@ -73,4 +82,4 @@ def test_a_siemens_file_becomes_valid_ismrmrd_that_keeps_its_sign_and_its_pace(t
     assert b"SECRET" not in header.xml and header.user_parameter("mocostream.fourier_sign") == "1"
     described = ismrmrd.xsd.CreateFromDocument(header.xml).encoding[0].trajectoryDescription
     assert described.userParameterLong[0].value == 17
-    assert [stamp for run in runs for stamp in run.heads["acquisition_time_stamp"]] == [0, 8]
+    assert [stamp for run in runs for stamp in run.heads["acquisition_time_stamp"]] == [24000, 24008]

@@ -1,7 +1,7 @@
 """MRD version 2, binary or NDJSON, through mrd-python."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from importlib.metadata import version
 from io import BufferedReader, TextIOWrapper
@@ -15,6 +15,7 @@ from mocostream.gadgets.io.inputs.libraries import library
 from mocostream.gadgets.io.inputs.runs import Readout, in_runs
 from mocostream.gadgets.messages import Header, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD
+from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform
 
 KEPT_TAGS = re.compile(r"kspace_encoding_step_\d|user_\d|sequence_type|echo_spacing|multiband_factor|bvalue")
 TAGS = {
@@ -32,8 +33,10 @@ WORDS = {"id": "ID", "uid": "UID", "mm": "_mm", "kg": "_kg", "m": "_m", "deg": "
 VALUES = {"noacceleration": None, "separable_2d": "separable2D", "full_3d": "full3D"}
 
 
-def read(stream: BufferedReader) -> tuple[Header, Iterator[Readouts]]:
-    """Waveforms, images and arrays in the stream are skipped."""
+def read(
+    stream: BufferedReader, on_waveform: Callable[[Waveform], None]
+) -> tuple[Header, Iterator[Readouts]]:
+    """Waveforms go to `on_waveform` as they are met. Images and arrays are skipped."""
     mrd = library("mrd", "mrd", "MRD version 2")
     try:
         is_text = stream.peek(1)[:1] == b"{"
@@ -49,12 +52,18 @@ def read(stream: BufferedReader) -> tuple[Header, Iterator[Readouts]]:
     if header is None:
         raise Refusal("the stream has no header")
     tree = {_tag(name): _content(value) for name, value in vars(header).items() if name != "version"}
-    return header_of(tree), in_runs(_readouts(reader, mrd.StreamItem.Acquisition))
+    return header_of(tree), in_runs(_readouts(reader, on_waveform))
 
 
-def _readouts(reader: Any, acquisition: type) -> Iterator[Readout]:
+def _readouts(reader: Any, on_waveform: Callable[[Waveform], None]) -> Iterator[Readout]:
     try:
-        yield from (_readout(item.value) for item in reader.read_data() if type(item) is acquisition)
+        for item in reader.read_data():
+            if item.tag == "Acquisition":
+                yield _readout(item.value)
+            elif item.tag == "WaveformUint32":
+                on_waveform(_waveform(item.value))
+    except OverflowError as error:
+        raise Refusal(f"a head holds a number beyond the range of ISMRMRD: {error}") from error
     except BufferError as error:  # this is how the library meets an early end
         raise EOFError("the stream ends within an item") from error
 
@@ -80,11 +89,8 @@ def _content(value: Any) -> object:
 
 def _readout(acquisition: Any) -> Readout:
     head = np.zeros((), READOUT_HEAD)
-    try:
-        _copy_fields(head, acquisition.head)
-        _copy_fields(head["idx"], acquisition.head.idx)
-    except OverflowError as error:
-        raise Refusal(f"a readout's head holds a number beyond the range of ISMRMRD: {error}") from error
+    _copy_fields(head, acquisition.head)
+    _copy_fields(head["idx"], acquisition.head.idx)
     data, trajectory = acquisition.data, acquisition.trajectory
     if not trajectory.size:
         return head, data, np.zeros((data.shape[1], 0))
@@ -93,10 +99,17 @@ def _readout(acquisition: Any) -> Readout:
     return head, data, trajectory.T
 
 
+def _waveform(waveform: Any) -> Waveform:
+    head = np.zeros((), WAVEFORM_HEAD)
+    head["version"], (head["channels"], head["number_of_samples"]) = 1, waveform.data.shape
+    _copy_fields(head, waveform)
+    return Waveform(head, waveform.data)
+
+
 def _copy_fields(record: np.ndarray, source: object) -> None:
     for name in record.dtype.names or ():
         value = getattr(source, name, None)
         if isinstance(value, list):
             record[name][: len(value)] = value[: len(record[name])]
-        elif value is not None and name != "idx":
+        elif value is not None and name != "idx" and not callable(value):
             record[name] = value.value if isinstance(value, Enum) else value

@@ -22,7 +22,7 @@ from mocostream.gadgets.io.inputs.sequence_match import (
     paired,
 )
 from mocostream.gadgets.io.inputs.siemens_header import PULSEQ_SIGNATURE
-from mocostream.gadgets.messages import Header, Message, Readouts
+from mocostream.gadgets.messages import Header, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 
 FLAGS = {"NAV": Flag.NAVIGATOR, "REV": Flag.REVERSE, "REF": Flag.CALIBRATION}
@@ -32,6 +32,11 @@ DIRECTIONS = ("read_dir", "phase_dir", "slice_dir")
 def stated_signature(header: Header) -> str:
     """Give the hash of the sequence that a scan ran, "unknown" for a Pulseq scan without one, or ""."""
     return header.user_parameter(PULSEQ_SIGNATURE)
+
+
+def is_siemens(header: Header) -> bool:
+    """Such a scan keeps its time stamps. Any other takes them from the sequence."""
+    return "siemens" in header.text("acquisitionSystemInformation/systemVendor").lower()
 
 
 class PulseqScan:
@@ -103,10 +108,8 @@ class PulseqScan:
             "echo_spacing": round(1000 * np.median(np.diff(train)), 2) if len(train) > 1 else None,
         }
 
-    def readouts(self, measured: Header, runs: Iterator[Message]) -> Iterator[Readouts]:
-        on_siemens = "siemens" in measured.text("acquisitionSystemInformation/systemVendor").lower()
-        readouts = (run for run in runs if isinstance(run, Readouts))
-        return in_runs(self._described(paired(readouts, self._sequence), on_siemens))
+    def readouts(self, measured: Header, runs: Iterator[Readouts]) -> Iterator[Readouts]:
+        return in_runs(self._described(paired(runs, self._sequence), is_siemens(measured)))
 
     def _described(self, pairs: Iterator[Paired], on_siemens: bool) -> Iterator[Readout]:
         sequence, layout = self._sequence, self._layout

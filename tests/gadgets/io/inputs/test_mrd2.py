@@ -60,7 +60,9 @@ def full_header():
 
 
 def write(path, writer, runs):
-    items = [mrd.StreamItem.WaveformUint32(mrd.WaveformUint32(data=np.zeros((1, 4), np.uint32)))]
+    items = [
+        mrd.StreamItem.WaveformUint32(mrd.WaveformUint32(waveform_id=2, data=np.ones((1, 4), np.uint32)))
+    ]
     for run in runs:
         for head, data, trajectory in zip(run.heads, run.data, run.trajectory, strict=True):
             counters = {name: int(head["idx"][name]) for name in ("kspace_encode_step_1", "segment")}
@@ -96,7 +98,12 @@ def test_a_binary_stream_is_corrected(tmp_path):
 def test_the_header_and_the_heads_become_those_of_version_1(tmp_path, writer):
     sent = list(simulated_messages(scan_of()))[-1]
     with open_raw(write(tmp_path / "raw", writer, [sent])) as scan:
-        header, run = scan
+        header, waveform, run = scan
+    assert (waveform.head["waveform_id"], waveform.head["number_of_samples"], waveform.data.sum()) == (
+        2,
+        4,
+        4,
+    )
     assert np.array_equal(run.data, sent.data) and np.array_equal(run.trajectory, sent.trajectory)
     assert np.array_equal(run.heads["read_dir"], sent.heads["read_dir"])
     assert np.array_equal(run.heads["idx"]["segment"], sent.heads["idx"]["segment"])

@@ -153,6 +153,7 @@ STACK = [(0, line, partition) for partition in range(-2, 2) for line in range(-1
     ],
     ids=["bipolar echoes", "repetitions", "averages on other axes", "spokes in mm", "3D"],
 )
+@pytest.mark.filterwarnings("ignore:Definition FOV")
 def test_unlabelled_sequences_give_their_images(tmp_path, lines, options, keys, shape):
     raw = as_ismrmrd(tmp_path / "raw.h5", gradient_echoes(tmp_path / "a.seq", lines, **options), pieces=2)
     images = reconstruct(raw, "sense", sequence=tmp_path / "a.seq").series(0)
