@@ -39,6 +39,12 @@ def is_siemens(header: Header) -> bool:
     return "siemens" in header.text("acquisitionSystemInformation/systemVendor").lower()
 
 
+def _centre_sample(path: np.ndarray) -> int:
+    """Give the sample nearest k = 0. Of two that straddle it the later is taken, whatever the rounding."""
+    squares, step_squared = energy(path, 1), energy(np.diff(path, axis=0), 1).max(initial=0)
+    return int(np.flatnonzero(squares <= squares.min() + 0.2 * step_squared)[-1])
+
+
 class PulseqScan:
     """The sequence's ADC events, which the raw data's readouts must match one by one."""
 
@@ -56,9 +62,8 @@ class PulseqScan:
             raise Refusal("none of its ADC events follows an excitation and is meant for an image")
         self._layout = lay_out(sequence, self._rows)
         heads["idx"][self._rows] = self._layout.counters
-        distances = [np.linalg.norm(path, axis=1) for path in sequence.k]
-        heads["center_sample"] = [min(distance.argmin(), 2**16 - 1) for distance in distances]
-        self._nearest = np.array([distance.min() for distance in distances])
+        heads["center_sample"] = [min(_centre_sample(path), 2**16 - 1) for path in sequence.k]
+        self._nearest = np.sqrt([energy(path, 1).min() for path in sequence.k])
         """Each readout comes this close to k = 0, in cycles/m."""
 
     def header(self, measured: Header) -> Header:

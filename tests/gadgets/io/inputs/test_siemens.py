@@ -73,7 +73,12 @@ def test_records_and_the_protocol_reach_the_stream(tmp_path):
         readout(data, "PATREFSCAN", "LASTSCANINMEAS"),
     ]
     patient = {"tPatientName": "Müller^<Zoë>", "PatientID": "007", "PatientBirthDay": "19710309"}
-    header = protocol(config=patient, sPat__lAccelFactPE=2, **{"sRXSPEC.alDwellTime[1]": 7500})
+    header = protocol(
+        config=patient,
+        sSliceAcceleration__lMultiBandFactor=3,
+        sPat__lAccelFactPE=2,
+        **{"sRXSPEC.alDwellTime[1]": 7500},
+    )
     header, heads, samples = read(write_dat(tmp_path / "no_suffix", (header, lines)))
     reverse = Flag.PHASE_CORRECTION | Flag.REVERSE
     assert heads["flags"].tolist() == [Flag.NOISE, reverse, Flag.CALIBRATION_AND_IMAGING, Flag.CALIBRATION]
@@ -89,6 +94,7 @@ def test_records_and_the_protocol_reach_the_stream(tmp_path):
         "1971-03-09",
     )
     assert parsed.encoding[0].parallelImaging.accelerationFactor.kspace_encoding_step_1 == 2
+    assert parsed.encoding[0].parallelImaging.multiband.multiband_factor == 3
     assert (parsed.sequenceParameters.TR, parsed.sequenceParameters.TE) == ([3000], [90])
 
 
@@ -140,7 +146,6 @@ def test_an_aborted_scan_warns(tmp_path):
     ("settings", "flags", "cause"),
     [
         ({"sFastImaging__lEPIFactor": 32}, ["REFLECT"], "echo-planar"),
-        ({"sSliceAcceleration__lMultiBandFactor": 2}, [], "slices"),
         ({"tSequenceFileName": '"%CustomerSeq%\\pulseq"'}, [], "--sequence"),
         ({}, ["RAWDATACORRECTION"], "raw data correction"),
     ],
