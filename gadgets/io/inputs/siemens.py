@@ -69,11 +69,12 @@ def read(file: BufferedReader, number: str | None) -> tuple[Header, Iterator[Rea
     imaging &= ~flagged(heads, Flag.CALIBRATION)
     blades = _blade_numbers(heads[imaging], marked(records[imaging], "FIRST_SCAN_IN_BLADE"))
     heads["idx"]["user"][imaging, BLADE_COUNTER] = blades
-    centres = {
-        name: int(records[field][imaging][0])
-        for name, field in ((LINE, "CenterLin"), (PARTITION, "CenterPar"))
-        if imaging.any()
-    }
+    centres, apart = {}, flagged(heads, Flag.CALIBRATION)
+    for name, field in ((LINE, "CenterLin"), (PARTITION, "CenterPar")) if imaging.any() else ():
+        centres[name] = int(records[field][imaging][0])
+        # A separate calibration scan counts its lines about a centre of its own.
+        moved = heads["idx"][name][apart].astype(int) - records[field][apart] + centres[name]
+        heads["idx"][name][apart] = moved.clip(0)
     header = siemens_header.header(
         scan.protocol,
         heads[imaging],
@@ -129,11 +130,15 @@ def _heads(measurement: Measurement) -> np.ndarray:
 
 
 def _rotated_axes(quaternions: np.ndarray) -> np.ndarray:
-    """Turn x, y and z by quaternions (readout, 4) whose scalar comes first; give (axis, readout, 3)."""
-    scalar, vector = quaternions[:, :1].astype(float), quaternions[:, 1:].astype(float)
+    """Turn x, y and z by quaternions (readout, 4) whose scalar comes first; give (axis, readout, 3).
+
+    What is no rotation gives zeros, which stand for an unknown orientation.
+    """
+    is_unit = abs(np.linalg.norm(quaternions.astype(float), axis=1, keepdims=True) - 1) < 0.01
+    scalar, vector = np.split(np.where(is_unit, quaternions, 0).astype(float), [1], 1)
     axes = np.eye(3)[:, None]
     twice = 2 * np.cross(vector, axes)
-    return (axes + scalar * twice + np.cross(vector, twice)) * quaternions.any(1, keepdims=True)
+    return (axes + scalar * twice + np.cross(vector, twice)) * is_unit
 
 
 def _dwell_us(measurement: Measurement, records: np.ndarray) -> np.ndarray:

@@ -137,6 +137,21 @@ def test_blades_take_their_angles_from_the_axes_or_ask_for_them(tmp_path, axes_t
     assert image_error(result, scan) < 0.08 and pose_error(result.motion[0].poses, scan) < 0.2
 
 
+def test_a_separate_calibration_scan_unfolds_the_image(tmp_path):
+    def line(row, first, centre, *flags):
+        k = np.stack([(np.arange(64) - 32) / 480, np.full(64, (row - 16) / 240)], -1)
+        coils = [blobs.spectrum(-k) + 0.8j * side * blobs.spectrum(-k - (0, 1 / 400)) for side in (1, -1)]
+        data = coils + 0.05 * complex_noise(row + first, 2, 64)
+        return readout(data, *flags, Lin=row - first, CenterLin=centre)
+
+    lines = [line(row, 8, 8, "PATREFSCAN") for row in range(8, 24)] + [
+        line(row, 0, 16) for row in range(0, 32, 2)
+    ]
+    header = protocol(sPat__lAccelFactPE=2, sPat__ucRefScanMode="0x4")
+    result = reconstruct(write_dat(tmp_path / "meas.dat", (header, lines)), "sense")
+    assert nrmse(result.corrected[0], blobs.picture(result.images[0].view.output)) < 0.1
+
+
 def test_an_aborted_scan_warns(tmp_path):
     path = write_dat(tmp_path / "meas.dat", (protocol(config={"NLinMeas": 32}), cartesian()[:22]))
     assert "10 line(s)" in reconstruct(path, "sense").warnings[0]
