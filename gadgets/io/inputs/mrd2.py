@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from importlib.metadata import version
 from io import BufferedReader, TextIOWrapper
@@ -48,24 +49,31 @@ def read(
             f"it has another schema of MRD version 2 than mrd-python {version('mrd-python')} reads: install "
             "the mrd-python that wrote it, or convert it with that release's mrd_to_ismrmrd"
         ) from error
-    header = reader.read_header()
+    with _damage_named():
+        header = reader.read_header()
     if header is None:
         raise Refusal("the stream has no header")
     tree = {_tag(name): _content(value) for name, value in vars(header).items() if name != "version"}
     return header_of(tree), in_runs(_readouts(reader, on_waveform))
 
 
-def _readouts(reader: Any, on_waveform: Callable[[Waveform], None]) -> Iterator[Readout]:
+@contextmanager
+def _damage_named() -> Iterator[None]:
     try:
+        yield
+    except OverflowError as error:
+        raise Refusal(f"it holds a number beyond the range of ISMRMRD: {error}") from error
+    except (BufferError, MemoryError) as error:  # the library trusts every length that it reads
+        raise EOFError("an item is longer than the rest of the stream") from error
+
+
+def _readouts(reader: Any, on_waveform: Callable[[Waveform], None]) -> Iterator[Readout]:
+    with _damage_named():
         for item in reader.read_data():
             if item.tag == "Acquisition":
                 yield _readout(item.value)
             elif item.tag == "WaveformUint32":
                 on_waveform(_waveform(item.value))
-    except OverflowError as error:
-        raise Refusal(f"a head holds a number beyond the range of ISMRMRD: {error}") from error
-    except BufferError as error:  # this is how the library meets an early end
-        raise EOFError("the stream ends within an item") from error
 
 
 def _tag(name: str) -> str:
