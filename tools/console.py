@@ -7,6 +7,7 @@ import signal
 import sys
 from contextlib import suppress
 from enum import StrEnum
+from importlib.util import LazyLoader, find_spec, module_from_spec
 from io import TextIOWrapper
 from typing import Annotated
 
@@ -16,6 +17,8 @@ from mocostream.core.errors import Refusal
 
 INTERRUPTED = 128 + signal.SIGINT
 """This is the status after Ctrl-C or SIGTERM."""
+UNUSED_BY_SCIPY = ("numpy.f2py", "numpy.testing")
+"""SciPy copies every name of NumPy, and importing these for that took a tenth of a command's start-up."""
 
 
 class Device(StrEnum):
@@ -38,12 +41,23 @@ def warn(text: object) -> None:
 
 
 def tune_interpreter() -> None:
-    """Settings for a process that is ours alone."""
+    """Make the settings that suit a process which is ours alone."""
     # A thread that returns from array code waits this long for one that runs Python; the default is 5 ms.
     sys.setswitchinterval(2e-4)
     # Imports make many objects and little garbage, and none is worth collecting at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    for name in UNUSED_BY_SCIPY:
+        import_on_first_use(name)
+
+
+def import_on_first_use(name: str) -> None:
+    if name not in sys.modules and (spec := find_spec(name)) and spec.loader:
+        spec.loader = loader = LazyLoader(spec.loader)
+        module = sys.modules[name] = module_from_spec(spec)
+        loader.exec_module(module)
+        package, _, part = name.rpartition(".")
+        setattr(sys.modules[package], part, module)
 
 
 def leave_at_once() -> None:

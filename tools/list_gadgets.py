@@ -1,6 +1,10 @@
 """`mocostream gadgets`: the reference, generated from the gadgets' declarations."""
 
-from inspect import cleandoc
+import ast
+from contextlib import suppress
+from inspect import cleandoc, getsource
+from itertools import pairwise
+from textwrap import dedent
 from typing import Annotated, Any
 
 import typer
@@ -46,14 +50,32 @@ def explanation(name: str) -> str:
     gadget = gadget_class(name)
     order = f"Needs {', '.join(gadget.needs)}." + f" Gives {', '.join(gadget.gives)}." * bool(gadget.gives)
     lines = [f"## {name}", "", cleandoc(gadget.__doc__ or ""), "", order]
-    schema = gadget.model_json_schema()
+    schema, docstrings = gadget.model_json_schema(), parameter_docstrings(gadget)
     if schema["properties"]:
         lines += ["", "| Parameter | Default | Values | Meaning |", "|---|---|---|---|"]
     for parameter, field in schema["properties"].items():
         default = f"`{as_text(field['default'])}`" if "default" in field else "required"
-        meaning = " ".join(field.get("description", "").split())
+        meaning = " ".join(field.get("description", docstrings.get(parameter, "")).split())
         lines.append(f"| `{parameter}` | {default} | {_values(field, schema.get('$defs', {}))} | {meaning} |")
     return "\n".join(lines) + "\n"
+
+
+def parameter_docstrings(gadget: type) -> dict[str, str]:
+    """Give the string that follows each parameter in the source of a class or of its bases.
+
+    pydantic would look for them whenever a gadget is imported, which took a tenth of a replay's start-up.
+    """
+    from mocostream.gadgets.base import Gadget
+
+    found = {}
+    for declared in reversed(gadget.__mro__[: gadget.__mro__.index(Gadget)]):
+        with suppress(OSError, TypeError):  # a class without source
+            (definition,) = ast.parse(dedent(getsource(declared))).body
+            for pair in pairwise(getattr(definition, "body", [])):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = text
+    return found
 
 
 def _values(field: dict[str, Any], definitions: dict[str, Any]) -> str:

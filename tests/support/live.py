@@ -33,6 +33,7 @@ def plugin_environment(folder):
         "[mocostream.gadgets]\n"
         "echo = support.live_gadgets:Echo\n"
         "broken_tracker = support.live_gadgets:BrokenTracker\n"
+        "stuck = support.live_gadgets:Stuck\n"
     )
     (folder / "echo.xml").write_bytes(ECHO)
     paths = [str(folder), str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]

@@ -9,7 +9,7 @@ import numpy as np
 
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
-from mocostream.gadgets.base import Gadget
+from mocostream.gadgets.base import Gadget, ShotGadget
 from mocostream.gadgets.messages import Header, Image, Key, Notice, Readouts, Series, Shot, View, Waveform
 from mocostream.gadgets.mrd.records import Flag, flagged
 
@@ -66,6 +66,14 @@ def misbehave(value, patient):
         time.sleep(600)
     if value == SLOW:
         time.sleep(0.8)
+
+
+class Stuck(ShotGadget):
+    """Say which process this is, and never return."""
+
+    def process(self, shot):
+        print("stuck", os.getpid(), flush=True)
+        time.sleep(600)
 
 
 class BrokenTracker(Gadget):
