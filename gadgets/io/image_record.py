@@ -58,7 +58,8 @@ SERIES_NAMES = {
     Series.PREVIEW: "PREVIEW",
     Series.STATES: "MOCO_STATES",
 }
-NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 Meta = Mapping[str, str | Sequence[str]]
 
@@ -74,13 +75,16 @@ class ImageRecord:
 
 
 def meta_xml(meta: Meta) -> bytes:
-    root = ElementTree.Element("ismrmrdMeta")
-    for name, values in meta.items():
-        entry = ElementTree.SubElement(root, "meta")
-        ElementTree.SubElement(entry, "name").text = NOT_IN_XML.sub("?", name)
-        for value in [values] if isinstance(values, str) else values:
-            ElementTree.SubElement(entry, "value").text = NOT_IN_XML.sub("?", value)
-    return ElementTree.tostring(root)
+    def element(tag: str, text: str) -> str:
+        return f"<{tag}>{NOT_IN_XML.sub('?', text).translate(ENTITIES)}</{tag}>"
+
+    entries = (
+        element("name", name)
+        + "".join(element("value", value) for value in ([values] if isinstance(values, str) else values))
+        for name, values in meta.items()
+    )
+    xml = "".join(["<ismrmrdMeta>", *(f"<meta>{entry}</meta>" for entry in entries), "</ismrmrdMeta>"])
+    return xml.encode("ascii", "xmlcharrefreplace")
 
 
 def parse_meta(xml: bytes) -> dict[str, list[str]]:

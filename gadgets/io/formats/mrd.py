@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 from mocostream.gadgets.io.hdf5 import new_hdf5
 from mocostream.gadgets.io.image_record import IMAGE_HEAD, ImageRecord, image_record
@@ -40,19 +41,25 @@ def read_summary(file: h5py.File) -> Summary:
 
 
 def write_records(file: h5py.File, header: Header, records: Iterable[ImageRecord]) -> None:
+    """Pixels go straight into their chunks, and heads and attributes are written once for each series."""
     group = file.create_group(GROUP)
     write_header(group, header)
-    columns: dict[tuple[object, ...], tuple[int, list[h5py.Dataset]]] = {}
+    columns: dict[tuple[object, ...], tuple[int, list[h5py.Dataset], list[np.ndarray], list[bytes]]] = {}
     for record in records:
         head, pixels = record.head.copy(), record.pixels
         kind = (int(head["image_series_index"]), pixels.shape, pixels.dtype)
         if kind not in columns:
             index = next(n for n in count(kind[0], OTHER_SIZE_STEP) if f"image_{n}" not in group)
-            columns[kind] = index, create_series(group.create_group(f"image_{index}"), record)
-        head["image_series_index"], datasets = columns[kind]
-        for dataset, value in zip(datasets, (head, record.meta, pixels), strict=True):
-            dataset.resize(len(dataset) + 1, 0)
-            dataset[-1] = value.view(dataset.dtype) if value is pixels else value
+            columns[kind] = index, create_series(group.create_group(f"image_{index}"), record), [], []
+        head["image_series_index"], (*_, data), heads, metas = columns[kind]
+        data.id.set_extent((len(heads) + 1, *pixels.shape))
+        data.id.write_direct_chunk((len(heads), 0, 0, 0, 0), pixels.tobytes())
+        heads.append(head)
+        metas.append(record.meta)
+    for _, (stored_heads, stored_metas, _), heads, metas in columns.values():
+        for dataset, values in ((stored_heads, np.stack(heads)), (stored_metas, np.array(metas, object))):
+            dataset.resize(len(values), 0)
+            dataset[:] = values
 
 
 def create_series(group: h5py.Group, first: ImageRecord) -> list[h5py.Dataset]:
