@@ -1,6 +1,5 @@
 """`mocostream anonymise`: copy a raw file without its identifiers."""
 
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +23,6 @@ def command(
     from mocostream.gadgets.io.sources import input_files, open_raw
     from mocostream.gadgets.io.staging import staged
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if output.suffix.lower() not in (".h5", ".hdf5", ".mrd"):
         raise Refusal(f"{output}: the copy is an ISMRMRD file, so end its name in .h5")
     with (

@@ -1,6 +1,5 @@
 """`mocostream replay`: run a chain over a raw file."""
 
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -55,7 +54,6 @@ def command(
     realtime: Annotated[bool, typer.Option("--realtime", help="With --to: send at the scan's pace.")] = False,
 ) -> None:
     """Reconstruct one raw file."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if to is not None:
         from mocostream.tools.remote_replay import replay_remotely
 

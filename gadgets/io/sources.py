@@ -12,7 +12,7 @@ import h5py
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import raw_file, wire
-from mocostream.gadgets.io.inputs import mrd2, pulseq, recognition, siemens
+from mocostream.gadgets.io.inputs import recognition
 from mocostream.gadgets.messages import Header, Message, Readouts, Waveform
 from mocostream.gadgets.mrd.records import Flag, flagged
 
@@ -95,11 +95,13 @@ def open_raw(
     with ExitStack() as stack:
         with reading(path):
             scan = open_scan(stack, path, group)
-            if sequence is None and pulseq.stated_signature(scan.header):
+            if sequence is None and scan.header.user_parameter(recognition.PULSEQ_SIGNATURE):
                 raise Refusal(
                     "it is a Pulseq scan, whose protocol says nothing of it: give --sequence FILE.seq"
                 )
         if sequence is not None:
+            from mocostream.gadgets.io.inputs import pulseq
+
             with reading(sequence):
                 described = pulseq.PulseqScan(Path(sequence))
             with naming(path):
@@ -132,11 +134,15 @@ def open_scan(stack: ExitStack, path: Path | str, group: str | None) -> RawScan:
     start = stream.peek(1)[: recognition.START_BYTES]
     kind = recognition.readable_format(start)
     if kind == "siemens":
+        from mocostream.gadgets.io.inputs import siemens
+
         if not stream.seekable():
             raise Refusal("Siemens raw data cannot be piped: name the file")
         return RawScan(path, *siemens.read(stream, group))
     waveforms = deque[Waveform]()
     if kind == "mrd2":
+        from mocostream.gadgets.io.inputs import mrd2
+
         return RawScan(path, *mrd2.read(stream, waveforms.append), None, waveforms=waveforms)
     if start[:2].rstrip(b"\0") not in STREAM_STARTS:
         expected = "an MRD stream (HDF5 cannot be piped)" if piped else f"ISMRMRD raw data, {OTHER_FORMATS}"

@@ -10,6 +10,7 @@ from mocostream.core.arrays import energy
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.inputs import headers
 from mocostream.gadgets.io.inputs.headers import SETTING, Tree
+from mocostream.gadgets.io.inputs.recognition import PULSEQ_SIGNATURE
 from mocostream.gadgets.io.inputs.runs import Readout, in_runs
 from mocostream.gadgets.io.inputs.sequence import read_sequence
 from mocostream.gadgets.io.inputs.sequence_layout import lay_out
@@ -21,17 +22,11 @@ from mocostream.gadgets.io.inputs.sequence_match import (
     check_echoes,
     paired,
 )
-from mocostream.gadgets.io.inputs.siemens_header import PULSEQ_SIGNATURE
 from mocostream.gadgets.messages import Header, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 
 FLAGS = {"NAV": Flag.NAVIGATOR, "REV": Flag.REVERSE, "REF": Flag.CALIBRATION}
 DIRECTIONS = ("read_dir", "phase_dir", "slice_dir")
-
-
-def stated_signature(header: Header) -> str:
-    """Give the hash of the sequence that a scan ran, "unknown" for a Pulseq scan without one, or ""."""
-    return header.user_parameter(PULSEQ_SIGNATURE)
 
 
 def is_siemens(header: Header) -> bool:
@@ -68,7 +63,7 @@ class PulseqScan:
 
     def header(self, measured: Header) -> Header:
         """Keep what the raw data says of the patient and the scanner, and replace the rest."""
-        theirs, ours = stated_signature(measured), self._sequence.signature
+        theirs, ours = measured.user_parameter(PULSEQ_SIGNATURE), self._sequence.signature
         if ours and theirs not in ("", "unknown", ours):
             raise Mismatch(f"its signature is {ours}, and the scan's is {theirs}")
         layout, kept = self._layout, headers.tree_of(measured.root)

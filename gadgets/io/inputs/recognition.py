@@ -9,6 +9,8 @@ import h5py
 
 START_BYTES = 400
 """Every signature below lies within this many bytes of the start."""
+PULSEQ_SIGNATURE = "PulseqSignature"
+"""A Pulseq scan has this user parameter: the hash of its .seq file, or "unknown"."""
 
 IMAGES = "images, not raw data, and motion is found in the raw data: export that from the scanner"
 ARRAYS = "which has no header: pass its arrays to mocostream.chains.api.reconstruct_arrays"

@@ -8,6 +8,7 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.inputs import headers
 from mocostream.gadgets.io.inputs.headers import SETTING, Tree
+from mocostream.gadgets.io.inputs.recognition import PULSEQ_SIGNATURE
 from mocostream.gadgets.io.inputs.twix import Protocol
 from mocostream.gadgets.messages import Header
 from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, flagged
@@ -19,8 +20,6 @@ TRAJECTORIES = {1: "cartesian", 2: "radial", 4: "spiral"}
 CALIBRATIONS = {2: "embedded", 4: "separate", 8: "separate", 16: "interleaved"}
 """The keys are values of `ucRefScanMode`."""
 PLANNED_COUNTS = {LINE: "Lin", PARTITION: "Par", "slice": "Slc", "segment": "Seg", "repetition": "Rep"}
-PULSEQ_SIGNATURE = "PulseqSignature"
-"""A Pulseq scan has this user parameter: the hash of its .seq file, or "unknown"."""
 DESCRIBED = {
     "lRadialViews": "MeasYaps.sKSpace.lRadialViews",
     "lRadialInterleavesPerImage": "MeasYaps.sKSpace.lRadialInterleavesPerImage",
