@@ -76,6 +76,25 @@ def test_attention_corrects_a_heartbeat(blades, device):
     assert nrmse(result.corrected[0], scan.truth[0]) < 0.45 * nrmse(result.uncorrected[0], scan.truth[0])
 
 
+def test_attention_finds_a_heartbeat_without_refinement():
+    scan = scanned(replace(BREATHING, motion="heartbeat", shots=5, lines=24, golden=True))
+    fields = run(scan, f"gadgets: [{FRONT}, attention, recover_fields]").motion[0].fields
+    true = scan.fields[2]
+    heart = np.hypot(*true) > 0.5 * np.hypot(*true).max()
+    assert end_point_error(fields[2], true, heart) < 0.8 * end_point_error(0 * true, true, heart)
+
+
+def test_forward_fields_from_a_gadget_of_ones_own_are_used_and_exported():
+    scan, chain = scanned(BREATHING), load_chain("nonrigid")
+    stream = simulated_messages(scan)
+    for gadget in chain.gadgets[:-3]:
+        stream = gadget(stream)
+    *messages, end = stream
+    told = replace(Motion.none(end.key, 8), fields=scan.fields)
+    image = next(each for each in chain.gadgets[-1](iter([*messages, told, end])) if isinstance(each, Image))
+    assert nrmse(image.pixels, scan.truth[0]) < 0.08 and field_error_px(image.motion.fields, scan) < 0.01
+
+
 def test_rigid_motion_is_part_of_the_fields_and_is_reported_as_poses():
     scan = scanned(replace(BREATHING, motion="jerky", rotation_deg=12))
     result = run(scan, "nonrigid")

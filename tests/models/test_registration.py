@@ -8,12 +8,13 @@ import pytest
 from mocostream.core.arrays import to_host
 from mocostream.core.errors import Refusal
 from mocostream.core.metrics import end_point_error, folded_share, tissue
-from mocostream.core.operators.fields import invert, warp
+from mocostream.core.operators.fields import compose, invert, warp
 from mocostream.core.simulation.random_objects import body, organs, smooth_flow
 from mocostream.core.simulation.undersampling import received, undersampled
 from mocostream.models.lapnet import untrained
 from mocostream.models.registration import register
 from mocostream.models.storage import SHIPPED
+from mocostream.models.training.lapnet_pairs import training_batch
 
 METHODS = ["lapnet", "lap", "lap-kspace", "csa"]
 
@@ -73,6 +74,27 @@ def test_sequences_of_blades(method, count, xp):
         blades[0], blades[1:], method, reference_coverage=coverages[0], moving_coverage=coverages[1:]
     )
     assert max(map(error, to_host(fields))) < 0.6
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_backward_fields_undo_the_forward_ones(method):
+    images, _ = moved((64, 64))
+    forward, backward = (register(images[0], images[1:], method, backward=way)[0] for way in (False, True))
+    inside = tissue(images[0])
+    assert abs(compose(forward, backward))[:, inside].mean() < 0.15 * abs(forward)[:, inside].mean()
+
+
+def test_the_shipped_lapnet_beats_the_fixed_rule():
+    truth, errors = training_batch([], 8, False, np.random.default_rng(0)), {}
+    for method in ("lapnet", "lap-kspace"):
+        fields = [
+            register(
+                first, second[None], method, reference_coverage=theirs, moving_coverage=ours, backward=True
+            )[0]
+            for first, second, theirs, ours in zip(*vars(truth.pairs).values(), strict=True)
+        ]
+        errors[method] = np.mean(list(map(end_point_error, fields, truth.fields, truth.tissue)))
+    assert errors["lapnet"] < 0.9 * errors["lap-kspace"]
 
 
 @pytest.mark.parametrize("method", METHODS)
