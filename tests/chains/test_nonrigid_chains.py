@@ -98,8 +98,17 @@ def test_forward_fields_from_a_gadget_of_ones_own_are_used_and_exported():
 def test_rigid_motion_is_part_of_the_fields_and_is_reported_as_poses():
     scan = scanned(replace(BREATHING, motion="jerky", rotation_deg=12))
     result = run(scan, "nonrigid")
-    assert nrmse(result.corrected[0], scan.truth[0]) < 0.1
+    assert nrmse(result.corrected[0], scan.truth[0]) < 0.065
     assert (np.abs(result.motion[0].poses - scan.poses) < [1, 1, 0.015]).all()
+
+
+@pytest.mark.parametrize("decay", [0, 0.3])
+def test_the_gains_of_the_lines_are_those_of_the_echo_train(decay):
+    scan = scanned(replace(BREATHING, motion="jerky", echo_decay=decay))
+    front = FRONT.replace("equalise_echoes, ", "")
+    gains = run(scan, f"gadgets: [{front}, refine_fields, recover_fields]").motion[0].gains[0]
+    true = np.exp(-decay * np.linspace(-0.5, 0.5, 16))
+    np.testing.assert_allclose((gains / true)[1:-1], np.median(gains / true), atol=0.05)
 
 
 def test_a_stray_first_blade_is_not_the_reference():

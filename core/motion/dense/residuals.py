@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, scipy_module, to_host
+from mocostream.core.arrays import Array, energy, ratio, scatter, scipy_module, to_host
 from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.motion.weights import line_gains, shot_weights
 
@@ -48,7 +48,21 @@ class Residuals:
 
     def line_gains(self) -> np.ndarray:
         """Give the gains (line,) that all blades share, of the data as measured."""
-        parts = list(zip(self._predicted, self._term.measured, self._term.weights, strict=True))
+        parts = list(zip(self._sharpened(), self._term.measured, self._term.weights, strict=True))
         overlap = sum((weights * (ours.conj() * data).real[0]).sum(1) for ours, data, weights in parts)
         power = sum((weights * energy(ours, 0)).sum(1) for ours, _, weights in parts)
         return line_gains(to_host(overlap).astype(float), to_host(power).astype(float))
+
+    def _sharpened(self) -> list[Array]:
+        """Give the prediction with each ring of k-space scaled to fit the data.
+
+        The prior blurs the template. The outer lines would else seem too strong, and dividing by their gains
+        would blur the data in turn.
+        """
+        term, size = self._term, max(self._term.grid.shape)
+        radii = (energy(shot.k, -1) ** 0.5 * max(term.view.fov_mm) for shot in term.encoder.shots)
+        rings = [(radius + 0.5).clip(0, size - 1).astype("int64") for radius in radii]
+        parts = list(zip(rings, term.weights, self._predicted, term.data, strict=True))
+        overlap = sum(scatter(ring, w * (ours.conj() * data).real[0], size) for ring, w, ours, data in parts)
+        factors = ratio(overlap, sum(scatter(ring, w * energy(ours, 0), size) for ring, w, ours, _ in parts))
+        return [ours * factors[ring] for ring, _, ours, _ in parts]
