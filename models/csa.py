@@ -137,11 +137,8 @@ def register_sequence(pairs: Pairs, weights: Weights, refine: bool, backward: bo
         raise Refusal("the method csa registers 2D images; for volumes, choose lapnet")
     shapes, fields = _shapes(extent, 2 ** weights.size["depth"]), []
     reference = Spectra(pairs.reference, pairs.reference_transfer, shapes[-1])
-    for first in range(0, len(pairs.moving), FRAMES_AT_ONCE):
-        run = slice(first, first + FRAMES_AT_ONCE)
-        transfer = None if pairs.moving_transfer is None else pairs.moving_transfer[run]
-        found = _fields(
-            (reference, Spectra(pairs.moving[run], transfer, shapes[-1])), shapes, weights, refine, backward
-        )
+    for run in pairs.runs(FRAMES_AT_ONCE):
+        sides = reference, Spectra(run.moving, run.moving_transfer, shapes[-1])
+        found = _fields(sides, shapes, weights, refine, backward)
         fields.append(resize_fields(xp.from_dlpack(found.contiguous()), extent))
     return xp.concatenate(fields)

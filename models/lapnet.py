@@ -10,13 +10,14 @@ spares a chain the seconds that importing PyTorch takes.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from math import log2
 from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace
-from mocostream.core.motion.lap.kspace import Pairs, register_kspace
+from mocostream.core.arrays import Array
+from mocostream.core.motion.lap.kspace import Weigh
 from mocostream.core.motion.lap.patches import FREQUENCIES, Patches, plain_weights, power
 from mocostream.models.storage import Weights
 
@@ -76,8 +77,6 @@ def forward(arrays: Mapping[str, Array], patches: Patches, xp: Any) -> tuple[Arr
     return plain_weights(patches)[0] * gain, xp.exp(xp.tanh(output[-1]))
 
 
-def register_lapnet(pairs: Pairs, weights: Weights) -> Array:
-    """Return fields (image, axis, [z,] y, x) in pixels, from the reference to each moving image."""
-    xp = namespace(pairs.moving)
-    arrays = {name: xp.asarray(array) for name, array in weights.arrays.items()}
-    return register_kspace(pairs, lambda patches: forward(arrays, patches, xp))
+def weighting(weights: Weights, xp: Any) -> Weigh:
+    """Return the network as the weighting rule of `register_kspace`."""
+    return partial(forward, {name: xp.asarray(array) for name, array in weights.arrays.items()}, xp=xp)

@@ -2,13 +2,14 @@
 
 from math import prod
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from mocostream.core.arrays import Array, namespace
 from mocostream.core.errors import Refusal
 from mocostream.core.motion.lap.image_space import register_images
 from mocostream.core.motion.lap.kspace import Pairs, register_kspace
-from mocostream.models.lapnet import register_lapnet
+from mocostream.core.motion.lap.patches import plain_weights
+from mocostream.models.lapnet import weighting
 from mocostream.models.storage import load_weights
 
 Method = Literal["lapnet", "lap", "lap-kspace", "csa"]
@@ -47,6 +48,8 @@ def register(
         raise Refusal(
             f"registration needs 2D or 3D images with sides of {SMALLEST_SIDE} or more, not {shape}"
         )
+    if method not in get_args(Method):
+        raise Refusal(f"there is no method {method!r}: choose lapnet, lap, lap-kspace or csa")
     if weights is not None and method in ("lap", "lap-kspace"):
         raise Refusal(f"the method {method} has no weights")
     reference, moving = (
@@ -56,28 +59,14 @@ def register(
     theirs = None if reference_coverage is None else xp.broadcast_to(reference_coverage, shape)[None]
     ours = None if moving_coverage is None else xp.broadcast_to(moving_coverage, moving.shape)
 
-    def batches() -> list[Pairs]:
-        count = max(1, PIXELS_AT_ONCE // prod(shape))
-        runs = [slice(first, first + count) for first in range(0, len(moving), count)]
-        pairs = [
-            Pairs(reference[None], moving[run], theirs, None if ours is None else ours[run]) for run in runs
-        ]
-        return [each.swapped() for each in pairs] if backward else pairs
+    if method == "lap":
+        sides = [(image, reference) if backward else (reference, image) for image in moving]
+        return xp.stack([register_images(*each) for each in sides])
+    pairs = Pairs(reference[None], moving, theirs, ours)
+    if method == "csa":
+        from mocostream.models.csa import register_sequence
 
-    match method:
-        case "lap":
-            sides = [(image, reference) if backward else (reference, image) for image in moving]
-            return xp.stack([register_images(*each) for each in sides])
-        case "lap-kspace":
-            return xp.concatenate([register_kspace(pairs) for pairs in batches()])
-        case "lapnet":
-            return xp.concatenate(
-                [register_lapnet(pairs, load_weights(method, weights)) for pairs in batches()]
-            )
-        case "csa":
-            from mocostream.models.csa import register_sequence
-
-            return register_sequence(
-                Pairs(reference[None], moving, theirs, ours), load_weights(method, weights), refine, backward
-            )
-    raise Refusal(f"there is no method {method!r}: choose lapnet, lap, lap-kspace or csa")
+        return register_sequence(pairs, load_weights(method, weights), refine, backward)
+    weigh = plain_weights if method == "lap-kspace" else weighting(load_weights(method, weights), xp)
+    runs = pairs.runs(max(1, PIXELS_AT_ONCE // prod(shape)))
+    return xp.concatenate([register_kspace(run.swapped() if backward else run, weigh) for run in runs])

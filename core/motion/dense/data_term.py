@@ -68,7 +68,9 @@ class DataTerm:
 
     def gridded(self) -> Array:
         """Give the image of the samples as if nothing had moved."""
-        return self.encoder.problem(list(map(self.encoder.warp, self._origins))).rhs * (self._scale / self._area)
+        return self.encoder.problem(list(map(self.encoder.warp, self._origins))).rhs * (
+            self._scale / self._area
+        )
 
     def shift_curvature(self) -> float:
         """Give the second derivative of one shot's term by a shift of the whole image, per mm^2."""

@@ -28,10 +28,7 @@ def node_counts(grid: Grid, nodes: int) -> tuple[int, ...]:
 
 
 def _node_axes(grid: Grid, counts: tuple[int, ...]) -> list[np.ndarray]:
-    return [
-        np.linspace(-fov / 2, fov / 2, n, dtype=np.float32)
-        for fov, n in zip(grid.fov_mm, counts, strict=True)
-    ]
+    return [np.linspace(-w / 2, w / 2, n, dtype=np.float32) for w, n in zip(grid.fov_mm, counts, strict=True)]
 
 
 def nodes_mm(grid: Grid, lattices: Array) -> Array:
@@ -41,9 +38,8 @@ def nodes_mm(grid: Grid, lattices: Array) -> Array:
 
 def _between(nodes: list[np.ndarray], places: list[np.ndarray], like: Array) -> Separable:
     axes = zip(nodes, places, strict=True)
-    return Separable(
-        [interpolation_matrix((new - old[0]) / (old[1] - old[0]), len(old)) for old, new in axes], like
-    )
+    matrices = [interpolation_matrix((new - old[0]) / (old[1] - old[0]), len(old)) for old, new in axes]
+    return Separable(matrices, like)
 
 
 def at_pixels(lattices: Array, grid: Grid) -> Array:
@@ -54,9 +50,8 @@ def at_pixels(lattices: Array, grid: Grid) -> Array:
 
 def with_nodes(lattices: Array, grid: Grid, counts: tuple[int, ...]) -> Array:
     """Give the same fields on another lattice."""
-    return _between(_node_axes(grid, lattices.shape[2:]), _node_axes(grid, counts), lattices).forward(
-        lattices
-    )
+    old, new = _node_axes(grid, lattices.shape[2:]), _node_axes(grid, counts)
+    return _between(old, new, lattices).forward(lattices)
 
 
 def to_points(shot: ShotEncoding, grid: Grid, counts: tuple[int, ...]) -> LinearOperator:
@@ -71,9 +66,8 @@ def to_points(shot: ShotEncoding, grid: Grid, counts: tuple[int, ...]) -> Linear
     spacing = TURNED_SPACING * steps.min()
     turned = [np.linspace(axis[0], axis[-1], int((axis[-1] - axis[0]) / spacing) + 2) for axis in shot.axes]
     indices = (turned_mesh(turned, shot.angle).T + np.array(grid.fov_mm[::-1]) / 2) / steps
-    return _between(turned, shot.axes, shot.k) @ CubicInterpolation(
-        namespace(shot.k).asarray(indices.T, np.float32), counts
-    )
+    turning = CubicInterpolation(namespace(shot.k).asarray(indices.T, np.float32), counts)
+    return _between(turned, shot.axes, shot.k) @ turning
 
 
 @lru_cache(32)

@@ -1,8 +1,8 @@
 """Local All-Pass registration on tapered k-space, from coarse to fine, in 2D and 3D.
 
 The two images may cover different parts of k-space. So the reference is completed first, then warped onto
-the moving image and filtered with that image's transfer function: blur and aliasing cancel in
-their difference.
+the moving image and filtered with that image's transfer function: blur and aliasing cancel in their
+difference.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,6 +40,12 @@ class Pairs:
     reference_transfer: Array | None = None
     moving_transfer: Array | None = None
 
+    def runs(self, length: int) -> Iterator["Pairs"]:
+        """Split the moving images, which share one reference."""
+        for run in (slice(first, first + length) for first in range(0, len(self.moving), length)):
+            transfer = None if self.moving_transfer is None else self.moving_transfer[run]
+            yield Pairs(self.reference, self.moving[run], self.reference_transfer, transfer)
+
     def swapped(self) -> "Pairs":
         return Pairs(self.moving, self.reference, self.moving_transfer, self.reference_transfer)
 
@@ -57,10 +63,8 @@ class _Resolution:
     """This holds the two images of each pair at one size, real and made comparable."""
 
     def __init__(self, reference: Spectra, moving: Spectra, shape: tuple[int, ...], gain: Array) -> None:
-        self._reference, (self._moving, self._phase) = (
-            reference.real_images(shape)[0],
-            moving.real_images(shape),
-        )
+        self._reference = reference.real_images(shape)[0]
+        self._moving, self._phase = moving.real_images(shape)
         self._transfers = []
         if (transfer := moving.transfer(shape)) is not None:
             # A patch is too small to tell neighbouring lines apart: it sees a blurred transfer function.
