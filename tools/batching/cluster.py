@@ -1,5 +1,6 @@
 """Running jobs on Dask distributed."""
 
+import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from mocostream.tools.console import tune_interpreter
 
 WORKER_BYTES = 2 * 2**30
 """This much memory is set aside for each local worker when their number is chosen."""
-CONNECT_SECONDS = 15
+CONNECT_SECONDS, KILL_SECONDS = 15, 0.25
 LOCAL_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -51,7 +52,17 @@ def local_cluster(workers: int) -> Iterator[Client]:
         Client(cluster, set_as_default=False) as client,
     ):
         client.run(tune_interpreter)
-        yield client
+        try:
+            yield client
+        except KeyboardInterrupt:
+            cluster.sync(_kill_workers, cluster)
+            raise
+
+
+async def _kill_workers(cluster: LocalCluster) -> None:
+    """Closing the cluster would give each worker four seconds to finish its file."""
+    nannies = cluster.workers.values()
+    await asyncio.gather(*(nanny.close(timeout=KILL_SECONDS) for nanny in nannies), return_exceptions=True)
 
 
 def existing_cluster(address: str) -> Client:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from mocostream.chains.api import reconstruct
+from mocostream.chains.loading import load_chain
 from mocostream.core.metrics import nrmse
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
@@ -82,6 +83,18 @@ def test_a_preview_and_a_pose_follow_each_blade(port, messages, replayed):
     turns = [pose["rotation_deg"] for pose in poses if pose["slice"] == 1]
     assert np.allclose(turns, np.degrees(replayed.motion[1].poses[:, 2]), atol=3)
     assert all(image.pixels.dtype == np.int16 and image.pixels.max() > 100 for image in series(replies, 0))
+
+
+@pytest.mark.parametrize("setting", ["output.pixels=complex64", "recover.complex=true"])
+def test_complex_images_have_the_phase_of_a_replay(port, messages, setting):
+    expected = reconstruct(messages, load_chain("rigid", ["recover.complex=true"])).corrected
+    images = sorted(
+        series(scan(port, *frames(messages, setting)), 0), key=lambda image: int(image.head["slice"])
+    )
+    error = np.concatenate([image.pixels[0] for image in images]) - expected
+    assert (
+        abs(error).max() < 1e-2 * abs(expected).max() and abs(error.imag).max() < abs(expected.imag).max() / 2
+    )
 
 
 def test_if_a_motion_gadget_fails_the_image_leaves_uncorrected_with_a_warning(port, messages):
