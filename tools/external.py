@@ -12,7 +12,7 @@ command = listening_command(
 
 
 def run(connection: Any) -> None:
-    """The target of `python -m gadgetron`, which has read the configuration and the header, and sends CLOSE.
+    """Serve `python -m gadgetron`, which has read the configuration and the header, and sends CLOSE.
 
     The rest is read from the bare socket, because the launcher's own reader never returns at its end.
     """

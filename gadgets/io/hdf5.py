@@ -10,7 +10,7 @@ import h5py
 
 
 class _PatientFile(FileIO):
-    """Keeps a failed write from HDF5, which cannot close its file afterwards and crashes the process."""
+    """This keeps a failed write from HDF5, which cannot close its file afterwards and crashes the process."""
 
     failure: OSError | None = None
 

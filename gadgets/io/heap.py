@@ -35,7 +35,7 @@ DAMAGED = "the file is damaged: the HDF5 heap that holds its samples and texts i
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive records of a dataset. Their variable-length members are in `rows`."""
+    """These are consecutive records of a dataset. Their variable-length members are in `rows`."""
 
     first: int
     heads: np.ndarray
@@ -87,7 +87,7 @@ def check_heaps(path: Path | str) -> None:
 
 
 def _is_plain(dataset: h5py.Dataset) -> bool:
-    """Whether the dataset is stored as ISMRMRD's libraries store it: uncompressed, with 64-bit addresses."""
+    """Tell whether the dataset is stored as ISMRMRD stores it: uncompressed, with 64-bit addresses."""
     creation, file_creation = dataset.id.get_create_plist(), dataset.file.id.get_create_plist()
     stored = dataset.id.get_offset() is not None or (dataset.chunks and dataset.ndim == 1)
     usual_file = file_creation.get_sizes() == (8, 8) and not file_creation.get_userblock()

@@ -24,7 +24,7 @@ SHAPE_FIELDS = ("active_channels", "number_of_samples", "trajectory_dimensions")
 
 
 def raw_groups(file: h5py.File) -> dict[str, h5py.Group]:
-    """The groups, at any depth, that hold readouts. Visiting checks their indices, which a cut copy lacks."""
+    """Find the groups that hold readouts. Visiting them checks their indices, which a cut copy lacks."""
     found = {}
 
     def visit(name: str, node: h5py.Group | h5py.Dataset) -> None:

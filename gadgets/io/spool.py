@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 
 
 class Spool(Generic[Item]):
-    """A store that spills into a nameless file in `folder`, so that no crash leaves anything behind."""
+    """This store spills into a nameless file in `folder`, so that no crash leaves anything behind."""
 
     def __init__(self, folder: Path) -> None:
         self._file = SpooledTemporaryFile(MEMORY_BYTES, dir=str(folder))  # noqa: SIM115

@@ -62,7 +62,7 @@ TEXT_PREFIXES = {
     Id.ERROR: "<Q",
     Id.NOISE_REPLY: "<Q",
 }
-"""What precedes the text: a tag, for queries and responses, and the length."""
+"""This precedes the text: a tag, for queries and responses, and the length."""
 TEXT_LIMITS = {Id.CONFIG_TEXT: limits.CHAIN_BYTES, Id.HEADER: limits.HEADER_BYTES}
 ALL_IDS = frozenset(Id)
 CLOSE = struct.pack("<H", Id.CLOSE)
@@ -70,12 +70,12 @@ CLOSE = struct.pack("<H", Id.CLOSE)
 
 @dataclass(frozen=True)
 class Text:
-    """Any of the messages that hold text: a chain or its name, the header, a log line, a query, ..."""
+    """This is any message that holds text, such as a chain or its name, the header or a log line."""
 
     id: Id
     body: bytes
     tag: int = 0
-    """Pairs a response with its query."""
+    """It pairs a response with its query."""
 
     def __str__(self) -> str:
         return self.body.decode(errors="replace")

@@ -11,7 +11,7 @@ from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 READOUT_ID = 1008
 TRAJECTORY_COLUMNS = 64
 PACKED = 1 << 53
-"""The one kind of `Flag.COMPRESSED` that is read: `gadgetron_ismrmrd_client -P` or `-T`."""
+"""Only this kind of `Flag.COMPRESSED` is read: `gadgetron_ismrmrd_client -P` or `-T`."""
 
 
 def readout_frames(message: Readouts) -> bytes:
@@ -46,7 +46,7 @@ def take_readouts(source: Source) -> Readouts:
 
 
 def _leading_run(buffer: bytearray, row: np.dtype) -> Readouts:
-    """A copy of the readouts at the start of `buffer` that are shaped like the first."""
+    """Copy the readouts at the start of `buffer` that are shaped like the first."""
     rows = np.frombuffer(buffer, row, min(len(buffer) // row.itemsize, 1024))
     heads = rows["head"]
     alike = (rows["id"] == READOUT_ID) & (heads["flags"] & np.uint64(Flag.COMPRESSED) == 0)
@@ -57,7 +57,7 @@ def _leading_run(buffer: bytearray, row: np.dtype) -> Readouts:
 
 
 def _compressed_readout(source: Source, head: np.ndarray, coils: int, samples: int, columns: int) -> Readouts:
-    """After the trajectory: a length, a count, a scale, a bit width, then tightly packed signed integers."""
+    """The trajectory is followed by a length, a count, a scale, a bit width and packed signed integers."""
     if int(head["flags"][0]) & Flag.COMPRESSED != PACKED:
         raise Refusal("readouts compressed with ZFP or a private method cannot be read; send them without -Z")
     source.take(2 + READOUT_HEAD.itemsize)

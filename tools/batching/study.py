@@ -78,7 +78,7 @@ def first_outcomes(jobs: Sequence[Job], inputs: Iterable[Path]) -> dict[Path, Ou
 
 
 def is_summary(path: Path) -> bool:
-    """Whether a batch wrote this file, so that the next one may replace it."""
+    """Tell whether a batch wrote this file, so that the next one may replace it."""
     with suppress(OSError), path.open("rb") as file:
         return file.readline(1000).strip() == ",".join(COLUMNS).encode()
     return False

@@ -24,7 +24,7 @@ from mocostream.tools.live.settings import Settings
 
 CONNECT_S = 10
 TICK_S = 0.0025
-"""The unit of `acquisition_time_stamp`. The format leaves it open; this is Siemens's."""
+"""This is the unit of `acquisition_time_stamp`. The format leaves it open; this is Siemens's."""
 LONGEST_PAUSE_S = 60
 ERROR_LINE = re.compile(r"(?:\[.*?\] )?(?:ERR(?:OR)?|CRITICAL)\b:?(.*)", re.DOTALL)
 WARNING_LINE = re.compile(r"(?:WRN|WARNING)\b:?(.*)", re.DOTALL)
@@ -63,7 +63,7 @@ def play(
 
 
 def opening(chain: str, overrides: Sequence[str], scan: Iterable[Message]) -> Iterator[WireMessage | Header]:
-    """What a client sends for a scan: the chain, the header, FIRE's JSON for overrides, the data."""
+    """Give what a client sends for a scan: the chain, the header, FIRE's JSON for overrides, the data."""
     parameters = {}
     for override in overrides:
         name, equals, value = override.partition("=")

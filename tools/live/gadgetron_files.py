@@ -54,7 +54,7 @@ def file_name(chain: str) -> str:
 
 
 def gadgetron_xml(chain: str, overrides: Sequence[str], action: Element) -> bytes:
-    """A whole Gadgetron chain. A shipped chain is named, so it follows updates; a file is spelled out."""
+    """Write a Gadgetron chain. A shipped chain is named, so it follows updates; a file is spelled out."""
     root = Element("configuration")
     SubElement(root, "version").text = "2"
     for kind, classes in CLASSES.items():

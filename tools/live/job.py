@@ -11,7 +11,7 @@ from mocostream.tools.live.pool import Done, Order, Pool
 
 
 class Job:
-    """Holds a worker from its creation until it is done or cancelled.
+    """A job holds a worker from its creation until it is done or cancelled.
 
     `deliver` gets the bytes for the client. `finish` is called last, when the worker is free again.
     """
@@ -34,7 +34,7 @@ class Job:
                 self._relay.start()
 
     def put(self, message: Message) -> None:
-        """Waits only while the buffer is full. After a failure, messages are dropped."""
+        """Wait only while the buffer is full. After a failure, messages are dropped."""
         with suppress(Cancelled):
             self._readouts.put(message)
 
@@ -42,7 +42,7 @@ class Job:
         self._readouts.close()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Whether the job is over."""
+        """Tell whether the job is over."""
         if self._relay:
             self._relay.join(seconds)
         return not (self._relay and self._relay.is_alive())

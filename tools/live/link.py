@@ -54,7 +54,7 @@ class Link:
                 pass
 
     def hung_up(self) -> bool:
-        """Whether the peer, which has nothing more to send, has gone.
+        """Tell whether the peer, which has nothing more to send, has gone.
 
         A client may close only its sending half and read on. That looks the same until something is sent
         to it, which a socket that is wholly closed answers with a reset.

@@ -14,7 +14,7 @@ from mocostream.gadgets.messages import Header, Readouts
 
 MEASUREMENTS = 16
 NOISE_BYTES = 32 * 2**20
-"""Kept of one measurement."""
+"""This much is kept of one measurement."""
 
 
 def noise_dependency(header: Header) -> str:
@@ -22,7 +22,7 @@ def noise_dependency(header: Header) -> str:
 
 
 class NoiseStore:
-    """Holds the measurements that were used last, in memory alone."""
+    """This holds the measurements that were used last, in memory alone."""
 
     def __init__(self) -> None:
         self._scans: OrderedDict[str, tuple[Header, list[Readouts]]] = OrderedDict()
@@ -45,13 +45,13 @@ class NoiseStore:
             return self._scans.get(name)
 
     def for_scan(self, header: Header) -> list[Readouts]:
-        """The noise that the scan depends on, in the scan's order of coils; none if it never came."""
+        """Give the noise that the scan depends on, in the scan's order of coils, or none if it never came."""
         if not (found := self._find(noise_dependency(header))):
             return []
         return list(noise_readouts(RawScan("the noise scan", found[0], iter(found[1]), None), header))
 
     def summary(self, query: bytes) -> Text:
-        """The answer to the chain with which `gadgetron_ismrmrd_client` asks for the noise level."""
+        """Answer the chain with which `gadgetron_ismrmrd_client` asks for the noise level."""
         name = re.search(rb"GadgetronNoiseCovarianceMatrix_([^<]*)", query)
         if not (name and (found := self._find(name[1].decode(errors="replace")))):
             return Text(Id.NOISE_REPLY, meta_xml({"status": "failed"}))

@@ -26,7 +26,7 @@ HEADROOM = 4
 
 
 class Output(BaseModel):
-    """Settings of the connection, given like those of a gadget named `output`."""
+    """The connection's settings are given like those of a gadget named `output`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -36,7 +36,7 @@ class Output(BaseModel):
 
 
 def split_output(overrides: Sequence[str]) -> tuple[Output, list[str]]:
-    """The output's settings, and the overrides that are left for the chain."""
+    """Give the output's settings, and the overrides that are left for the chain."""
     values, others = {}, []
     for override in overrides:
         name, _, value = (part.strip() for part in override.partition("="))
@@ -54,7 +54,7 @@ def split_output(overrides: Sequence[str]) -> tuple[Output, list[str]]:
 
 
 class IntegerScale:
-    """One scale for a whole scan, which must be chosen when its first image leaves."""
+    """A whole scan has one scale, which must be chosen when its first image leaves."""
 
     def __init__(self, header: Header) -> None:
         path = "userParameters/userParameterLong[name='BitsStored']/value"

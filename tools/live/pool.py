@@ -26,7 +26,7 @@ class Order:
 class Done:
     error: str = ""
     trace: str = ""
-    """Where an unforeseen error arose, for the log."""
+    """This tells the log where an unforeseen error arose."""
 
 
 class Worker:
@@ -65,7 +65,7 @@ class Worker:
 
 
 class Pool:
-    """Gives each scan a worker of its own, and keeps one in reserve while there is room for a scan."""
+    """This gives each scan a worker of its own, and keeps one in reserve while there is room for a scan."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

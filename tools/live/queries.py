@@ -5,7 +5,7 @@ from importlib.metadata import version
 from mocostream.gadgets.io.wire import Id, Text
 
 GADGETRON_VERSION = "4.7.2"
-"""The release whose protocol is spoken."""
+"""The protocol of this release is spoken."""
 
 
 def answer(query: Text) -> Text:

@@ -25,7 +25,7 @@ class Plan:
     chain: Chain
     output: Output
     ignored: tuple[str, ...]
-    """JSON parameters that are not ours."""
+    """These JSON parameters are not ours."""
 
 
 def plan(config: Text | None, parameters: bytes, settings: Settings) -> Plan:

@@ -17,12 +17,12 @@ from mocostream.tools.live.session import Session, log
 from mocostream.tools.live.settings import Settings
 
 SPARE_CONNECTIONS = 32
-"""Beyond the scans: queries, and clients that are being turned away."""
+"""Beyond the scans, these serve queries and clients that are being turned away."""
 TICK_S = 0.25
 
 
 class Server:
-    """Listens once a worker is warm, so that an open port means a server that is ready."""
+    """It listens once a worker is warm, so that an open port means a server that is ready."""
 
     def __init__(self, host: str, port: int, settings: Settings) -> None:
         if settings.record:
@@ -43,7 +43,7 @@ class Server:
         self.port = self._listener.getsockname()[1]
 
     def stop(self) -> None:
-        """The first call lets running scans finish; the second ends them. Safe in a signal handler."""
+        """The first call lets running scans finish, and the second ends them. A signal handler may call it."""
         self._stops += 1
 
     def run(self) -> None:

@@ -25,9 +25,9 @@ from mocostream.tools.live.settings import Settings
 log = logging.getLogger("mocostream")
 
 DEPENDENCY_CHAIN = b"default_measurement_dependencies"
-"""The name under which scanners send Gadgetron their noise and adjustment scans."""
+"""Under this name, scanners send Gadgetron their noise and adjustment scans."""
 REPORT_S = 5
-"""For ending a worker, beyond the time that sending to a stalled client may take."""
+"""Ending a worker may take this long, beyond the time that sending to a stalled client may take."""
 EARLY_BYTES, EARLY_OVERHEAD_BYTES = 256 * 2**20, 512
 
 
@@ -42,7 +42,7 @@ class Session:
         self._recorder: Recorder | None = None
         self._job: Job | None = None
         self._noise: list[Readouts] | None = []
-        """The noise readouts so far; None once the imaging readouts have begun."""
+        """These are the noise readouts so far, or None once the imaging readouts have begun."""
         self._noise_bytes, self._has_noise = 0, False
         self._early: list[Notice | Waveform] = []
         """These came before the first imaging readout, with which the chain starts."""

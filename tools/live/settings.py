@@ -11,7 +11,7 @@ EXTERNAL_PORT = 9003
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     chain: str = "rigid"
-    """Runs when the client names no chain. It is the operator's own, so it may be a file."""
+    """This runs when the client names no chain. It is the operator's own, so it may be a file."""
     overrides: tuple[str, ...] = ()
     device: str = "auto"
     inside_gadgetron: bool = False

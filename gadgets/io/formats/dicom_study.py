@@ -65,7 +65,7 @@ def assign(dataset: Dataset, attributes: Mapping[str, object]) -> None:
 
 
 def fitted(text: str, size: int) -> str:
-    """At most `size` bytes on one line, without the backslash that would make two values of one."""
+    """Give at most `size` bytes on one line, without the backslash that would make two values of one."""
     return NOT_IN_TEXT.sub(" ", text).encode()[:size].decode(errors="ignore").strip()
 
 
@@ -84,7 +84,7 @@ CONVERTERS: dict[str, Callable[[str], str]] = {
 
 
 def attribute_value(keyword: str, text: str) -> str:
-    """The header's text as DICOM spells it. Raises ValueError if DICOM cannot hold it."""
+    """Spell the header's text as DICOM does. Raise ValueError if DICOM cannot hold it."""
     kind = dictionary_VR(keyword)
     value = CONVERTERS.get(kind, str)(text)
     size = MAX_VALUE_LEN.get(kind, 64)
@@ -99,7 +99,7 @@ def attribute_value(keyword: str, text: str) -> str:
 
 
 def study_attributes(header: Header) -> tuple[Dataset, list[str]]:
-    """What all images of a scan share, and the names of the header's elements that DICOM cannot hold."""
+    """Give what all images of a scan share, and the names of the elements that DICOM cannot hold."""
     study, dropped = Dataset(), []
     study.SpecificCharacterSet = "ISO_IR 192"
     assign(study, dict.fromkeys(REQUIRED, ""))
@@ -142,7 +142,7 @@ def scan_number(header: Header, study: Dataset) -> int:
 
 
 def sequence_time(header: Header, name: str, contrast: int) -> str:
-    """The "TR" or "TE" of a contrast in ms, or "" where the header gives none."""
+    """Give the "TR" or "TE" of a contrast in ms, or "" where the header gives none."""
     listed = [element.text or "" for element in header.root.iterfind(f"sequenceParameters/{name}")]
     try:
         return decimal(listed[0 if name == "TR" and len(listed) == 1 else contrast])
