@@ -1,5 +1,6 @@
 """Gathering lines into blades, and sending each as soon as it is known to be complete."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,7 +15,6 @@ from mocostream.gadgets.sorting.angles import PARALLEL, ReadoutAngles
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
 from mocostream.gadgets.sorting.layout import Layout, like_imaging, straight_lines
 from mocostream.gadgets.sorting.raster import BladeLine
-from mocostream.gadgets.sorting.samples import Samples
 from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
 
@@ -23,14 +23,14 @@ from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
 class _Blade:
     back: complex
     """Turns the blade's forward direction onto +x."""
-    origin: float
-    """Where its first line lies across that direction."""
     average: int
     began: int
     latest: int = 0
     """Both count the readouts of the encoding."""
     flagged_last: bool = False
-    lines: dict[int, BladeLine] = field(default_factory=dict)
+    lines: list[BladeLine] = field(default_factory=list)
+    places: list[float] = field(default_factory=list)
+    """The lines lie this many steps from k = 0, in ascending order."""
 
 
 @dataclass(kw_only=True)
@@ -46,6 +46,12 @@ class _Image(OpenImage):
     last_flags: int = 0
     lost_lines: int = 0
     dropped: int = 0
+
+
+def _across(line: BladeLine, heading: float) -> float:
+    """Find how far left of k = 0 a line passes, looking along its blade, or against it if `heading` < 0."""
+    distance = (line.first * abs(line.step) / line.step).imag
+    return -distance if line.reversed != (heading < 0) else distance
 
 
 class BladeSorter(Sorter[_Image]):
@@ -98,10 +104,11 @@ class BladeSorter(Sorter[_Image]):
             turned = step * blade.back
             opposite = turned.real < 0 and self._counting.signed
             if blade.average == average and abs(turned.imag) < tolerance and not opposite:
-                place = round(((line.first * blade.back).imag - blade.origin) * fov)
-                rival = blade.lines.get(place)
-                if rival is None or (rival.calibration and not line.calibration):
-                    blade.lines[place] = line
+                place = _across(line, turned.real) * fov
+                index = bisect_left(blade.places, place - 0.5)
+                taken = index < len(blade.places) and blade.places[index] < place + 0.5
+                if not taken or (blade.lines[index].calibration and not line.calibration):
+                    blade.lines[index : index + taken], blade.places[index : index + taken] = [line], [place]
                     newest = image.waiting[-1]
                     self._interleaved |= newest.began > blade.latest and newest.average == average
                     return blade
@@ -109,8 +116,9 @@ class BladeSorter(Sorter[_Image]):
                     return blade
         if len(image.waiting) >= limits.SHOTS:
             raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")
-        back = abs(step) / step
-        image.waiting.append(_Blade(back, (line.first * back).imag, average, self._clock, lines={0: line}))
+        image.waiting.append(
+            _Blade(abs(step) / step, average, self._clock, lines=[line], places=[_across(line, 1) * fov])
+        )
         return image.waiting[-1]
 
     def _check_counter(self, image: _Image, blade: _Blade, value: int) -> None:
@@ -172,27 +180,24 @@ class BladeSorter(Sorter[_Image]):
         return not (golden or self._covered(image))
 
     def _send(self, image: _Image, blade: _Blade) -> Iterator[Message]:
-        lines, raster = list(blade.lines.values()), self._raster
+        lines, raster = blade.lines, self._raster
         imaging = sum(not line.calibration for line in lines)
         if not imaging:
             return
-        geometry, data, measured, places = raster.assemble(lines)
-        rows = np.flatnonzero(measured.any(1)) - len(measured) // 2
+        samples = raster.assemble(lines)
+        assert samples.blade
+        angle, rows = samples.blade.angle, np.flatnonzero(samples.measured.any(1)) - len(samples.k) // 2
         image.closed += 2 * imaging >= raster.imaging_lines
         image.averages[blade.average * ("average" not in self._counting.counters)] += 1
         image.last_flags += blade.flagged_last
         if 2 * len(rows) < raster.imaging_lines or not rows[0] < 0 <= rows[-1]:
             image.dropped += 1
-            known = abs(np.sin(np.subtract(image.angles, geometry.angle))) < PARALLEL
+            known = abs(np.sin(np.subtract(image.angles, angle))) < PARALLEL
             if image.lost_lines and known.any() and not self._conventions.wait_for_end:
                 self.late[image.key] += len(lines)  # they were measured again after their blade had left
             return
         image.lost_lines += max(0, raster.imaging_lines - imaging) + len(lines) - len(rows)
-        image.angles.append(geometry.angle)
-        times = np.full((len(measured), 3), -1)
-        inside = (places >= 0) & (places < len(measured))
-        times[places[inside]] = np.array([line.time for line in lines])[inside]
-        samples = Samples(data, geometry.k(), measured, times, geometry)
+        image.angles.append(angle)
         yield from self._condition(image, samples)
         if image.sent >= limits.SHOTS:
             raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")

@@ -9,7 +9,7 @@ from mocostream.gadgets.mrd.records import COUNTER_NAMES, LINE, Flag, counter, f
 from mocostream.gadgets.sorting.angles import direction_labels
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.encoding import HeaderEncoding
-from mocostream.gadgets.sorting.positions import along_and_across
+from mocostream.gadgets.sorting.positions import SAME_LINE, along_and_across
 from mocostream.gadgets.sorting.raster import BladeRaster
 
 IMAGE_COUNTERS = Key._fields[1:]
@@ -59,9 +59,10 @@ class OpeningBlades:
         groups = np.unique(np.vstack([self.labels, images]), axis=1, return_inverse=True)[1].ravel()
         self.blades, self._offsets, self._sizes = [], [], []
         for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
-            across = along_and_across(first[rows], step[rows[:1]]).imag
+            forward = step[rows] * np.sign((step[rows] / step[rows[0]]).real)
+            across = along_and_across(first[rows], forward).imag
             order = np.argsort(across, kind="stable")
-            distinct = order[np.diff(across[order], prepend=-np.inf) > 0.1]
+            distinct = order[np.diff(across[order], prepend=-np.inf) > SAME_LINE]
             self.blades.append(rows[distinct])
             self._offsets.append(across[distinct])
             self._sizes.append(len(rows))

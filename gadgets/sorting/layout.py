@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mocostream.core.errors import Refusal
+from mocostream.core.trajectories.resampling import NEGLIGIBLE_STEPS
 from mocostream.gadgets.mrd.records import LINE, Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import PARALLEL, direction_labels
 from mocostream.gadgets.sorting.clock import Clock
@@ -21,7 +22,7 @@ from mocostream.gadgets.sorting.positions import (
 )
 from mocostream.gadgets.sorting.raster import BladeLine, BladeRaster
 from mocostream.gadgets.sorting.samples import line_times
-from mocostream.gadgets.sorting.screening import Lines, calibration_only
+from mocostream.gadgets.sorting.screening import LEAST_BEND, Lines, calibration_only
 
 MOST_HELD_BYTES = 2**29
 """When this much has been held back, the layout is decided on what it has seen."""
@@ -50,7 +51,10 @@ class Layout:
 def straight_lines(lines: Lines, positions: SamplePositions) -> list[BladeLine]:
     first, step = positions.segments(lines.heads, lines.paths)
     flags = flagged(lines.heads, Flag.REVERSE).tolist(), calibration_only(lines.heads).tolist()
-    return list(map(BladeLine, first.tolist(), step.tolist(), *flags, line_times(lines), lines.data))
+    bent = (lines.paths["bend"] > NEGLIGIBLE_STEPS) & (not isinstance(positions.raster, CounterRaster))
+    stored = iter(positions.points(lines[bent]) if bent.any() else ())
+    points = [next(stored) if strays else None for strays in bent.tolist()]
+    return list(map(BladeLine, first.tolist(), step.tolist(), *flags, line_times(lines), lines.data, points))
 
 
 def like_imaging(
@@ -160,7 +164,7 @@ def _kind(heads: np.ndarray, paths: np.ndarray, positions: SamplePositions, fina
         enough = 16 if encoding.trajectory in ("radial", "goldenangle") else 128
         return "radial" if final or directions >= enough else None
     if directions == 1:
-        return "Cartesian" if final else None
+        return ("non-Cartesian" if paths["bend"].max() > LEAST_BEND else "Cartesian") if final else None
     return "PROPELLER" if encoding.axes == 2 else "non-Cartesian"
 
 
@@ -189,7 +193,7 @@ def _unturned_kind(
 
 def _check_centre(raster: BladeRaster, blade: list[BladeLine]) -> None:
     """Counters can mislead; the echo cannot."""
-    power = (abs(raster.assemble(blade)[1].astype(complex)) ** 2).sum(0)
+    power = (abs(raster.assemble(blade).data.astype(complex)) ** 2).sum(0)
     distance = abs(np.array(np.unravel_index(power.argmax(), power.shape)) - np.array(power.shape) // 2)
     cycles = distance / raster.grid.fov_mm * min(raster.grid.fov_mm)
     if (cycles > (max(3, power.shape[0] / 4), 8)).any() and power.max() > 100 * np.median(power):

@@ -9,12 +9,16 @@ from typing import Literal
 import numpy as np
 
 from mocostream.core.errors import Refusal
+from mocostream.core.trajectories.resampling import NEGLIGIBLE_STEPS
 from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, counter, flagged
 from mocostream.gadgets.sorting import units
 from mocostream.gadgets.sorting.angles import LEAST_TURN, direction_labels
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.encoding import HeaderEncoding
-from mocostream.gadgets.sorting.screening import Lines, calibration_only
+from mocostream.gadgets.sorting.screening import LEAST_BEND, Lines, calibration_only
+
+SAME_LINE = 0.4
+"""Parallel readouts closer than this many steps of their samples are one line, measured twice."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +60,19 @@ class SamplePositions:
             first, step = (units.stretched(paths[name], self.raster) for name in ("first", "step"))
         return self._turned(first, paths), self._turned(step, paths)
 
-    def k(self, lines: Lines) -> np.ndarray:
-        """(readout, sample, axis) float32."""
+    def points(self, lines: Lines) -> np.ndarray:
+        """Give the samples' (readout, sample) places in the plane."""
         if isinstance(self.raster, CounterRaster):
             first, step = self.segments(lines.heads, lines.paths)
-            plane = first[:, None] + step[:, None] * np.arange(lines.data.shape[2])
-        else:
-            stored = lines.trajectory[..., 0] + 1j * lines.trajectory[..., 1]
-            plane = self._turned(units.stretched(stored, self.raster), lines.paths[:, None])
+            return first[:, None] + step[:, None] * np.arange(lines.data.shape[2])
+        stored = np.empty(lines.trajectory.shape[:2], np.complex64)
+        stored.real = lines.trajectory[..., 0] * np.float32(self.raster[0])
+        stored.imag = lines.trajectory[..., 1] * np.float32(self.raster[1])
+        return self._turned(stored, lines.paths[:, None])
+
+    def k(self, lines: Lines) -> np.ndarray:
+        """Give the samples' (readout, sample, axis) float32 positions."""
+        plane = self.points(lines)
         k = np.empty((*plane.shape, self.encoding.axes), np.float32)
         k[..., 0], k[..., 1] = plane.real, plane.imag
         if self.stored_kz and not isinstance(self.raster, CounterRaster):
@@ -82,7 +91,7 @@ class SamplePositions:
             points, angle = np.where(paths["mirrored"], points.conj(), points), angle + paths["turn"]
         elif settings.angle_step_deg is not None:
             angle = angle + np.deg2rad(settings.angle_step_deg) * settings.angle_sign * paths["blade"]
-        return points * np.exp(1j * angle)
+        return points * np.exp(1j * angle).astype(points.dtype) if np.any(angle) else points
 
 
 def along_and_across(first: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -100,14 +109,16 @@ def find_positions(
     """The positions that the opening readouts of a scan imply; `runs` hold their trajectories."""
     stored, stepped = paths["stored"].all(), conventions.angle_step_deg is not None
     curved = stored and not paths["straight"].all()
+    bent = paths["bend"].max() > LEAST_BEND
     axes_turn = abs(np.sin(paths["turn"])).max() > LEAST_TURN
-    turns = stored and (curved or direction_labels(np.angle(paths["step"])).any())
+    turns = stored and (bent or direction_labels(np.angle(paths["step"])).any())
     if turns and stepped:
         raise Refusal("the stored trajectory holds angles already: unset accumulate_shots.angle_step_deg")
     angles: Literal["trajectory", "axes", "settings", "none"]
     angles = "trajectory" if turns else "settings" if stepped else "axes" if axes_turn else "none"
     positions = SamplePositions(encoding, conventions, np.ones(3), angles)
-    if not stored or (angles == "none" and _follows_counters(heads, paths, encoding)):
+    unscaled = angles == "none" and not conventions.trajectory_scale
+    if not stored or (unscaled and _follows_counters(heads, paths, encoding)):
         return replace(positions, raster=_counted(heads, paths, positions))
     both = bool(turns and axes_turn and not curved)
     return replace(positions, axes_turn_too=both, stored_kz=_holds_kz(runs, heads, encoding))
@@ -135,6 +146,8 @@ def scaled(positions: SamplePositions, paths: np.ndarray, runs: list[Lines], bla
         if scales is not None:
             return replace(positions, raster=scales)
     scale = units.scale_by_spacing(encoding, spacing, length, gap if blades else None)
+    if paths["bend"].max() > NEGLIGIBLE_STEPS:
+        scale = units.nearest_named(encoding, scale)
     return replace(positions, raster=np.array([scale, scale * ratio, scale]))
 
 
@@ -145,8 +158,8 @@ def line_gap(first: np.ndarray, step: np.ndarray) -> float | None:
     across = along_and_across(first, step * np.sign((step / step[leaders][labels]).real)).imag
     order = np.lexsort((across, labels))
     gaps = np.diff(across[order])[np.diff(labels[order]) == 0]
-    gaps = gaps[gaps > 0.1]
-    return float(np.median(gaps[gaps < 1.3 * gaps.min()]) * np.median(abs(step))) if len(gaps) else None
+    gaps = gaps[gaps > SAME_LINE]
+    return float(np.mean(gaps[gaps < 1.6 * gaps.min()]) * np.median(abs(step))) if len(gaps) else None
 
 
 def _echo_centres(heads: np.ndarray, paths: np.ndarray, forward: int) -> tuple[np.ndarray, np.ndarray]:

@@ -26,3 +26,14 @@ class Samples:
     times: np.ndarray
     """It is (line, 3), a `LineTime` for each line, and -1 for lines that were not measured."""
     blade: BladeGeometry | None = None
+    deviation: np.ndarray | None = None
+    """A blade's samples lie this far from `k`: (line, sample), as along + i across in the raster's steps."""
+
+    def true_k(self) -> np.ndarray:
+        if self.deviation is None or self.blade is None:
+            return self.k
+        across, along = self.blade.grid.fov_mm
+        off = (self.deviation.real / along + 1j * self.deviation.imag / across) * np.exp(
+            1j * self.blade.angle
+        )
+        return self.k + np.stack([off.real, off.imag], -1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -25,14 +26,21 @@ NOT_IMAGE_DATA = (
     | Flag.PHASE_STABILISATION
 )
 
+LEAST_BEND, MOST_BEND = 0.1, 2.5
+"""In steps, rounding bends a stored line by less than the first, and a scanner by less than the second.
+
+On a measured Philips trajectory, the first samples lie 1.4 steps from the line through the others.
+"""
+
 PATH = np.dtype(
     [
         ("samples", int),  # without the discarded ones
         ("order", int),  # how many image readouts came before it
         ("stored", bool),  # whether a trajectory is stored
         ("first", complex),  # x + iy of the first sample, in the producer's units
-        ("step", complex),  # the mean step from one sample to the next
-        ("straight", bool),  # whether all steps are alike
+        ("step", complex),  # the fitted step from one sample to the next
+        ("bend", float),  # how many steps its samples stray from that line
+        ("straight", bool),  # whether real gradients explain the bend
         ("turn", float),  # of `read_dir`, from that of the slice's first readout
         ("leading_step", complex),  # the forward step of that first readout
         ("mirrored", bool),  # whether `phase_dir` has changed sides since then
@@ -126,15 +134,30 @@ def _sound(data: np.ndarray, trajectory: np.ndarray) -> np.ndarray:
     return sound
 
 
+@lru_cache(maxsize=16)
+def _probes(samples: int) -> tuple[np.ndarray, np.ndarray]:
+    """Choose samples of a readout, and (2, probe) weights that fit its first point and its step to them.
+
+    The outer twelfths, where a real gradient may still be on its ramp, do not count in the fit.
+    """
+    margin = samples // 12
+    inner = np.linspace(margin, samples - 1 - margin, 16).round().astype(int)
+    weights = np.linalg.pinv(np.stack([np.ones(len(inner)), inner], 1))
+    return np.append(inner, [0, samples - 1]), np.pad(weights, ((0, 0), (0, 2)))
+
+
 def _paths(trajectory: np.ndarray) -> np.ndarray:
     count, samples, columns = trajectory.shape
     paths = np.zeros(count, PATH)
     paths["samples"], paths["straight"] = samples, True
     if columns >= 2:
-        probes = np.linspace(0, samples - 1, 12).astype(int)
-        points = trajectory[:, probes, 0].astype(float) + 1j * trajectory[:, probes, 1].astype(float)
-        first, step = points[:, :1], (points[:, -1:] - points[:, :1]) / (samples - 1)
-        paths["first"], paths["step"] = first[:, 0], step[:, 0]
-        paths["straight"] = (abs(points - first - probes * step) <= 0.1 * abs(step)).all(1)
-        paths["stored"] = trajectory[:, probes, :3].any((1, 2)) if columns > 2 else points.any(1)
+        probes, weights = _probes(samples)
+        probed = trajectory[:, probes].astype(float)
+        points = probed[..., 0] + 1j * probed[..., 1]
+        moves = points - points[:, :1]
+        first, step = ((moves * row).sum(1, keepdims=True) for row in weights)
+        paths["first"], paths["step"] = first[:, 0] + points[:, 0], step[:, 0]
+        paths["bend"] = abs(moves - first - probes * step).max(1) / np.maximum(abs(step[:, 0]), 1e-30)
+        paths["straight"] = paths["bend"] <= min(MOST_BEND, LEAST_BEND + samples / 100)
+        paths["stored"] = probed[..., :3].any((1, 2))
     return paths

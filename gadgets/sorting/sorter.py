@@ -14,6 +14,7 @@ from mocostream.core.coils.prewhitening import noise_level
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.core.shots import ShotKind, Timing, Trace
+from mocostream.core.trajectories.resampling import onto_raster
 from mocostream.gadgets.messages import EndOfImage, Key, Message, Notice, Shot, View
 from mocostream.gadgets.mrd.records import counter
 from mocostream.gadgets.sorting.angles import LEAST_TURN, ReadoutAngles, plane_axes
@@ -164,7 +165,7 @@ class Sorter(ABC, Generic[ImageT]):
 
     def _condition(self, image: ImageT, samples: Samples) -> Iterator[Message]:
         """Bring the samples to the product's conventions, in place."""
-        data, k = samples.data, samples.k
+        data = samples.data
         if not data[0].any(0).all():  # an asymmetric echo that its producer has padded
             samples.measured *= data.any((0, 1))
         if self._receiver.gain != 1:
@@ -174,7 +175,9 @@ class Sorter(ABC, Generic[ImageT]):
         if not self._conventions.shift_applied:
             axes = np.vstack([plane_axes(image.head), image.head["slice_dir"]])
             centre = axes @ np.nan_to_num(image.head["position"])
-            data *= phasor(2 * np.pi * (k @ centre[: k.shape[-1]] % 1))
+            data *= phasor(2 * np.pi * (samples.true_k() @ centre[: self._encoding.axes] % 1))
+        if samples.deviation is not None:
+            samples.data = onto_raster(data, samples.measured, samples.deviation)
         yield from ()
 
     def _shot(

@@ -5,6 +5,12 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.sorting.encoding import ASK_FOR_SCALE, HeaderEncoding
 
+STEP_ERROR, GAP_ERROR = 0.01, 0.08
+"""Real gradients miss the step between samples, and that between lines, by less than these shares.
+
+On a measured Philips trajectory, they miss by 0.3% and 4%.
+"""
+
 
 def named_units(encoding: HeaderEncoding) -> dict[str, np.ndarray]:
     """Cycles/mm along x, y and z in each unit that producers are known to use."""
@@ -51,7 +57,8 @@ def aspect(encoding: HeaderEncoding, steps: np.ndarray) -> float | None:
     ratios = [1.0, *(unit[1] / unit[0] for unit in named_units(encoding).values())]
     lengths = [abs(stretched(steps, np.array([1, ratio]))) for ratio in ratios]
     spreads = np.array([np.ptp(length) / length.max() for length in lengths])
-    return ratios[np.argmax(spreads < spreads.min() + 1e-4)] if spreads.min() < 2e-3 else None
+    best = spreads.min()
+    return ratios[np.argmax(spreads < 1.5 * best + 1e-4)] if best < STEP_ERROR else None
 
 
 def scale_by_spacing(encoding: HeaderEncoding, step: float, length: int, gap: float | None) -> float:
@@ -67,12 +74,19 @@ def scale_by_spacing(encoding: HeaderEncoding, step: float, length: int, gap: fl
         for scale in scales:
             if np.isclose(gap * scale * fovs[:, None], allowed, 0.02).any():
                 return scale
-    if np.isclose(scales[0], named, 1e-3, 0).any():
+    near = np.isclose(gap * scales[0] * fovs[:, None], [1, encoding.acceleration[0]], GAP_ERROR).any()
+    if near or np.isclose(scales[0], named, 1e-3, 0).any():
         return scales[0]
     raise Refusal(
         f"the header makes a blade's samples span {1 / (scales[0] * step):.0f} mm, but then its lines span "
         f"{1 / (scales[0] * gap):.0f} mm, which is not the field of view: {ASK_FOR_SCALE}"
     )
+
+
+def nearest_named(encoding: HeaderEncoding, scale: float) -> float:
+    """Correct a scale that was found from a measured trajectory, if a named unit lies within its error."""
+    named = min((unit[0] for unit in named_units(encoding).values()), key=lambda unit: abs(unit - scale))
+    return named if abs(named / scale - 1) < STEP_ERROR else scale
 
 
 def scale_by_reach(encoding: HeaderEncoding, points: np.ndarray) -> np.ndarray:
