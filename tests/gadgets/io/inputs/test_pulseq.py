@@ -8,6 +8,7 @@ import pypulseq as pp
 import pytest
 
 from mocostream.chains.api import reconstruct
+from mocostream.chains.loading import load_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.metrics import nrmse
 from mocostream.core.poses import turn
@@ -162,6 +163,14 @@ def test_unlabelled_sequences_give_their_images(tmp_path, lines, options, keys, 
         middle = (shape[0] // 2,) * (len(shape) == 3)
         assert image.pixels.shape == shape and not image.warnings
         assert nrmse(image.pixels[middle], blobs.picture(image.view.output)[middle]) < 0.04
+
+
+def test_one_coil_keeps_its_phase_though_samples_lie_between_the_rasters_points(tmp_path):
+    data = gradient_echoes(tmp_path / "a.seq", DOWNWARD) * np.exp(0.7j)
+    chain = load_chain("sense", ["recover.complex=true"])
+    image = reconstruct(as_ismrmrd(tmp_path / "raw.h5", data), chain, sequence=tmp_path / "a.seq").images[0]
+    tissue = blobs.picture(image.view.output) > 0.2
+    assert abs(np.angle(image.pixels[tissue]) - 0.7).max() < 0.1
 
 
 def test_a_sequence_that_is_not_the_scans_is_refused(tmp_path):
