@@ -43,7 +43,7 @@ class Server:
         self.port = self._listener.getsockname()[1]
 
     def stop(self) -> None:
-        """The first call lets running scans finish, and the second ends them. A signal handler may call it."""
+        """The first call lets running scans finish; the second ends them. Signal handlers may call it."""
         self._stops += 1
 
     def run(self) -> None:
