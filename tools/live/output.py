@@ -1,7 +1,6 @@
 """What leaves a chain, in the form that a scanner or a Gadgetron takes."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import ceil, log2
@@ -13,10 +12,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from mocostream.chains.description import unknown
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.image_record import Meta, image_record
-from mocostream.gadgets.io.wire import Text, WireMessage
-from mocostream.gadgets.messages import EndOfImage, Header, Image, Key, Message, Motion, Notice, Series
-from mocostream.tools.live.link import log_line, warning
+from mocostream.gadgets.io.wire import WireMessage
+from mocostream.gadgets.messages import EndOfImage, Header, Image, Message, Motion, Notice, Series
+from mocostream.tools.live.link import warning
 from mocostream.tools.live.numbering import ImageNumbers
+from mocostream.tools.live.pose_lines import PoseLines, poses
 
 PREFIX = "output."
 SUPERSEDES = "mocostream_supersedes"
@@ -75,31 +75,14 @@ class IntegerScale:
         return stored, {name: str(value) for name, value in meta.items()}
 
 
-def poses(motion: Motion) -> list[dict[str, float]]:
-    columns = zip(motion.poses.tolist(), motion.weights.tolist(), strict=True)
-    return [
-        {
-            "shot": shot,
-            "shift_x_mm": round(x, 4),
-            "shift_y_mm": round(y, 4),
-            "rotation_deg": round(float(np.degrees(angle)), 4),
-            "weight": round(weight, 4),
-        }
-        for shot, ((x, y, angle), weight) in enumerate(columns)
-    ]
-
-
 def for_client(stream: Iterator[Message], header: Header, output: Output) -> Iterator[WireMessage]:
-    scale, numbers, posed = IntegerScale(header), ImageNumbers(header), Counter[Key]()
+    scale, numbers, pose_lines = IntegerScale(header), ImageNumbers(header), PoseLines()
     sent = set[tuple[Series, int]]()
     for message in stream:
         if isinstance(message, Notice):
             yield warning(message)
-        elif isinstance(message, Motion) and output.poses and len(message.poses) > posed[message.key]:
-            yield from _pose_lines(message, posed[message.key])
-            posed[message.key] = len(message.poses)
-        elif isinstance(message, EndOfImage):
-            del posed[message.key]
+        elif isinstance(message, Motion | EndOfImage) and output.poses:
+            yield from pose_lines(message)
         elif isinstance(message, Image):
             pixels, meta = _converted(message.pixels, output.pixels, scale)
             if output.poses and message.motion:
@@ -140,8 +123,3 @@ def with_warnings_in_images(stream: Iterator[Message]) -> Iterator[Message]:
 
 def _warned(image: Image, texts: list[str]) -> Image:
     return replace(image, warnings=tuple(dict.fromkeys([*image.warnings, *texts])))
-
-
-def _pose_lines(motion: Motion, start: int) -> Iterator[Text]:
-    for pose in poses(motion)[start:]:
-        yield log_line("INFO", f"pose {json.dumps(motion.key._asdict() | pose)}")

@@ -111,6 +111,21 @@ def test_each_pose_is_sent_once_as_it_is_found_and_the_image_has_the_final_ones(
     assert len(sent(messages)) == 1
 
 
+def test_the_head_pose_of_a_stack_is_sent_once_a_repetition():
+    head_poses = np.arange(3)[:, None] * [1, 2, 3, *np.radians([4, 5, 6])]
+    motions = [
+        replace(moved_image(Key(slice=number), shots=shots).motion, head_poses=head_poses[:shots])
+        for shots in (1, 3)
+        for number in (2, 0)
+    ]
+    *lines, record = sent([*motions, replace(moved_image(), motion=motions[-1])], poses=True)
+    heads = [json.loads(str(line)[10:]) for line in lines if str(line).startswith("INFO: head ")]
+    assert [(head["slice"], head["shot"], head["head_z_mm"], head["head_rx_deg"]) for head in heads] == [
+        (2, shot, 3 * shot, 4 * shot) for shot in range(3)
+    ]
+    assert json.loads(parse_meta(record.meta)["mocostream_poses"][0])[2]["head_rz_deg"] == 12
+
+
 def test_no_image_is_an_error():
     with pytest.raises(Refusal, match="no image"):
         sent([HEADER])
