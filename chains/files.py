@@ -111,6 +111,8 @@ def wanted_outputs(raw: Path | str, chain: Chain, outputs: Outputs) -> list[Outp
     wanted = [outputs, *(gadget.outputs(scan) for gadget in chain.gadgets if isinstance(gadget, Export))]
     if any(each.motion or each.fields for each in wanted) and not any(map(chain.gives, ("poses", "fields"))):
         raise Refusal(f"the chain {chain.name} estimates no motion, so there is none to write")
+    if any(each.signal for each in wanted) and not chain.gives("gating"):
+        raise Refusal(f"the chain {chain.name} finds no breathing signal; free_breathing does")
     if any(each.kspace for each in wanted) and chain.gives("fields"):
         raise Refusal(f"the chain {chain.name} finds deformations, which cannot be undone on k-space")
     return wanted

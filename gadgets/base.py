@@ -130,4 +130,5 @@ class Estimator(Gadget, Generic[State]):
                     guess = Motion.none(message.key, len(shots))
                 if better := self.update(state, shots, guess, Moment.END):
                     yield replace(better, status=Status.FINAL)
+                shots.clear()  # Recovery may need their memory for a sorted copy.
             yield message

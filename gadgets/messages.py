@@ -18,6 +18,7 @@ from mocostream.gadgets.mrd.header import Header
 from mocostream.gadgets.mrd.waveforms import Waveform
 
 if TYPE_CHECKING:
+    from mocostream.core.motion.gating.gating import Gating
     from mocostream.core.motion.models import MotionModel
 
 __all__ = [
@@ -203,6 +204,8 @@ class Image:
     """With `recover.kspace`, these are the image's samples with their motion undone, on the host."""
     motion: Motion | None = None
     """On the corrected series: the motion that it was recovered with, fields on `view.output`."""
+    gating: "Gating | None" = None
+    """The corrected series of a gated scan has its signals, and the states in which it was recovered."""
     verdict: Verdict | None = None
     warnings: tuple[str, ...] = ()
     """The runner adds the notices that bear on this image."""

@@ -35,6 +35,9 @@ def command(
     kspace: Annotated[
         FileOption, typer.Option(help="K.h5 or K.cfl for the motion-corrected samples.")
     ] = None,
+    signal: Annotated[
+        FileOption, typer.Option(help="A CSV file for the breathing and heartbeat of a gated scan.")
+    ] = None,
     settings: SetOption = None,
     device: DeviceOption = Device.AUTO,
     threads: Annotated[int | None, typer.Option(min=1, help="Cores to use; the default is all.")] = None,
@@ -57,10 +60,11 @@ def command(
     if to is not None:
         from mocostream.tools.remote_replay import replay_remotely
 
-        if motion or fields or report or kspace or poses or threads or device != Device.AUTO:
+        if motion or fields or report or kspace or signal or poses or threads or device != Device.AUTO:
             raise Refusal(
                 "a server computes as it is set up and sends only images: "
-                "--to excludes --motion, --fields, --report, --kspace, --poses, --device and --threads"
+                "--to excludes --motion, --fields, --report, --kspace, --signal, --poses, --device "
+                "and --threads"
             )
         replay_remotely(
             raw,
@@ -91,7 +95,7 @@ def command(
         finished = reconstruct_file(
             raw,
             loaded,
-            Outputs(output, motion, fields, report, kspace),
+            Outputs(output, motion, fields, report, kspace, signal),
             noise=noise,
             group=group,
             sequence=sequence,

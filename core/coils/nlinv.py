@@ -4,6 +4,7 @@ The image and smooth maps are fitted together by regularised Gauss-Newton steps,
 of Uecker et al. (2008). Calibration lines help, but are not needed.
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from math import prod
 
@@ -12,6 +13,7 @@ import numpy as np
 from mocostream.core.arrays import Array, along_axes, energy, namespace, ratio, root_sum_of_squares
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
+from mocostream.core.lines import Lines, Part
 from mocostream.core.operators.base import LinearMap
 from mocostream.core.operators.density import density_compensation
 from mocostream.core.operators.sampling import sampling
@@ -46,22 +48,19 @@ class SmoothMaps:
         return along_axes([basis.T for basis in self._bases], maps) * self._likelihood
 
 
-def sensitivities(grid: Grid, k: Array, data: Array, size: int) -> Array:
-    """(channel, *grid.shape) maps whose root sum of squares is 1.
+def sensitivities(grid: Grid, parts: Sequence[Part], size: int) -> Array:
+    """Give (channel, *grid.shape) maps whose root sum of squares is 1.
 
-    `k` is (point, axis) in cycles/mm and `data` (channel, point). The fit uses `size` pixels along an axis.
+    The lines of `parts` may come in any trajectory. The fit uses `size` pixels along an axis.
     """
-    xp = namespace(data)
+    xp = namespace(parts[0][1])
     coarse = grid.resized(*(min(size, length) for length in grid.shape))
     # The maps spread the image's spectrum, so samples near the coarse grid's edge would wrap around.
     reach = np.where(np.equal(coarse.shape, grid.shape), 0.501, 0.42) / coarse.spacing_mm
-    central = (abs(k) <= xp.asarray(reach[::-1].astype(np.float32))).all(-1)
-    if not central.any():
-        raise Refusal("no sample lies near the centre of k-space, so there is nothing to find coil maps from")
-    k, data = k[central], data[:, central]
-    operator = sampling(coarse, k)
-    weights = density_compensation(coarse, k, xp.ones(len(k), xp.float32)) / prod(coarse.shape)
-    if len(k) > 0.05 * prod(coarse.shape) and _folds(operator.adjoint(weights.astype(xp.complex64)), coarse):
+    lines = Lines.within(parts, coarse, reach)
+    operator, data = sampling(coarse, lines.k), lines.data
+    weights = density_compensation(coarse, lines.k, lines.mask) / prod(coarse.shape)
+    if lines.mask.sum() > 0.05 * prod(coarse.shape) and _folds(operator.adjoint(weights + 0j), coarse):
         raise Refusal(
             "lines are skipped evenly and there are no calibration lines, so the image would fold over"
         )

@@ -10,6 +10,7 @@ import numpy as np
 from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.operators.base import LinearMap, LinearOperator
 from mocostream.core.operators.interpolation import LinearInterpolation
+from mocostream.core.threads import in_threads
 
 NEUTRAL_FRACTION = 0.5 - 12**-0.5
 """Linear interpolation blurs by t (1 - t) at a fraction t between pixels; here that equals its mean, 1/6."""
@@ -83,13 +84,17 @@ class WarpedShots(LinearOperator):
 
     def adjoint(self, samples: Array, /) -> Array:
         parts = zip(self._shots, by_shot(samples, self._points), strict=True)
-        return self._summed(shot.adjoint(own) for shot, own in parts)
+        return self._summed(in_threads(lambda part: part[0].adjoint(part[1]), parts, samples))
 
     def normal(self, weights: Array) -> LinearMap:
         """Each shot keeps its own fast normal operator."""
         parts = zip(self._shots, by_shot(weights, self._points), self._warps, strict=True)
         normals = [(shot.normal(own), warp) for shot, own, warp in parts]
-        return lambda image: self._summed(normal(warp.forward(image)) for normal, warp in normals)
+
+        def product(image: Array) -> Array:
+            return self._summed(in_threads(lambda each: each[0](each[1].forward(image)), normals, image))
+
+        return product
 
     def _summed(self, values: Iterable[Array]) -> Array:
         image = None

@@ -37,10 +37,12 @@ class Export(Gadget):
     """An HTML file for the operator's report."""
     kspace: Path | None = None
     """NAME.h5 or NAME.cfl for the motion-corrected samples; on a server, set `recover.kspace` too."""
+    signal: Path | None = None
+    """A CSV file for the breathing and heartbeat of a gated scan."""
 
     def outputs(self, scan: str | None) -> Outputs:
         scan = scan or f"{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:6]}"
-        paths = (self.images, self.motion, self.fields, self.report, self.kspace)
+        paths = (self.images, self.motion, self.fields, self.report, self.kspace, self.signal)
         return Outputs(*(path and Path(str(path).replace(SCAN, scan)) for path in paths))
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:

@@ -54,12 +54,14 @@ class Outputs:
     """One HTML page."""
     kspace: Path | None = None
     """The motion-corrected samples go into ISMRMRD raw data or BART's arrays."""
+    signal: Path | None = None
+    """This CSV file has the breathing and the heartbeat of a gated scan."""
 
     def _writers(self) -> list[tuple[ModuleType, Path]]:
         """Only the formats in use are imported. Each has `write`; those of several files have `claims`."""
         images = image_format(Path(self.images)) if self.images else ""
         kspace = kspace_format(Path(self.kspace)) if self.kspace else ""
-        names = (images, "poses", "fields", "report", kspace)
+        names = (images, "poses", "fields", "report", kspace, "signal")
         return [
             (import_module(f"{__package__}.formats.{name}"), Path(path))
             for name, path in zip(names, astuple(self), strict=True)

@@ -10,6 +10,7 @@ from mocostream.core import limits
 from mocostream.core.arrays import Array, namespace, ratio, to_host
 from mocostream.core.coils.nlinv import sensitivities
 from mocostream.core.errors import Refusal
+from mocostream.core.lines import parts_of
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Message, Shot
 from mocostream.gadgets.prepare._pooling import pooled
@@ -31,18 +32,15 @@ class EstimateMaps(Gadget):
         return pooled(stream, self._with_maps)
 
     def _with_maps(self, shots: list[Shot]) -> list[Shot]:
-        first, xp = shots[0], namespace(shots[0].data)
-        grid = first.view.grid
+        first, grid = shots[0], shots[0].view.grid
         if len(first.data) * prod(grid.shape) * first.data.dtype.itemsize > limits.IMAGE_BYTES:
             raise Refusal(
                 f"the coil maps would exceed {limits.IMAGE_BYTES >> 30} GB: set compress_coils.max_channels"
             )
         separate = ~first.measured.any(1, keepdims=True) & (first.data[0] != 0)
-        parts = [(first, separate)] if separate.any() else [(shot, shot.measured > 0) for shot in shots]
-        k = xp.concatenate([shot.k[taken] for shot, taken in parts])
-        data = xp.concatenate([shot.data[:, taken] for shot, taken in parts], 1)
+        parts = [(first.k, first.data, separate)] if separate.any() else parts_of(shots)
         size = self.matrix if len(grid.shape) == 2 else self.matrix * 2 // 3
-        maps = _shaded_as_received(sensitivities(grid, k, data, size), first.colouring)
+        maps = _shaded_as_received(sensitivities(grid, parts, size), first.colouring)
         return [replace(_without_calibration(shot), maps=maps) for shot in shots]
 
 

@@ -131,6 +131,6 @@ class Recover(Gadget):
             pixels=pixels,
             attributes={"MotionCorrected": "false"},
         )
-        for shot, state in zip(shots, states, strict=False):
+        for phase, state in enumerate(states):
             pixels = output_pixels(state, view, self.complex)
-            yield Image(key=key._replace(phase=shot.index), view=view, series=Series.STATES, pixels=pixels)
+            yield Image(key=key._replace(phase=phase), view=view, series=Series.STATES, pixels=pixels)

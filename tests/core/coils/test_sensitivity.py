@@ -19,4 +19,8 @@ def test_smooth_maps_have_an_exact_adjoint(xp, shape, waves):
 
 def test_samples_far_from_the_centre_are_refused():
     with pytest.raises(Refusal, match="centre of k-space"):
-        sensitivities(Grid((128, 128), (128, 128)), np.full((5, 2), 0.4, "f4"), np.ones((2, 5), "c8"), 32)
+        sensitivities(
+            Grid((128, 128), (128, 128)),
+            [(np.full((1, 5, 2), 0.4, "f4"), np.ones((2, 1, 5), "c8"), np.ones((1, 5)))],
+            32,
+        )

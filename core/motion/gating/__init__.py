@@ -1,0 +1,1 @@
+"""Gating of continuous scans by breathing or heartbeat, and motion that follows the gating signal."""

@@ -1,0 +1,58 @@
+"""Fitting the motion of a gated scan to all its samples, from coarse to fine."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from mocostream.core.arrays import Array, ratio, to_host
+from mocostream.core.lines import coarser
+from mocostream.core.motion.gating.gating import clustered
+from mocostream.core.motion.gating.level import Level
+from mocostream.core.motion.gating.model import GatedMotion
+from mocostream.core.motion.gating.patterns import improved
+from mocostream.core.motion.gating.tracking import tracked
+from mocostream.core.operators.fields import linear_resize
+from mocostream.core.samples import ShotArrays
+
+SCHEDULE = ((0.5, 5), (0.5, 3), (0.75, 4), (1, 3))
+"""Each round has this share of the finest resolution, and this many steps. Tracking follows it."""
+STIFFNESS, USUAL_NOISE = 5e-4, 0.01
+"""The stiffness holds for tissue of brightness 1, and doubles at this noise. Simulated trunks set both."""
+PIXELS_PER_NODE = 2
+SPREAD_PX = 0.1
+"""There are enough states once moving tissue lies this near, on average, to where its state has it."""
+
+
+def fitted(
+    shots: Sequence[ShotArrays], motion: GatedMotion, size: int, stiffness: float, most: int
+) -> GatedMotion:
+    """Fit the patterns at up to `size` pixels, correct the gating, and give it at most `most` states."""
+    image, brightness = None, 1.0
+    for share, steps in SCHEDULE:
+        grid = coarser(motion.view, round(size * share))
+        spacing = max(grid.fov_mm) / (size * share)
+        motion = regrouped(motion, image, max(most * 2 // 3, 2), SPREAD_PX * spacing * 2 / 3)
+        nodes = tuple(max(4, round(fov / spacing / PIXELS_PER_NODE)) for fov in grid.fov_mm)
+        motion = replace(motion, patterns=linear_resize(motion.patterns, nodes))
+        level = Level(shots, motion, grid)
+        before, brightness = brightness, level.scale / prod(grid.shape)
+        image = level.first_image(motion, None if image is None else image * (brightness / before))
+        weight = stiffness * STIFFNESS * (1 + (level.noise / USUAL_NOISE) ** 2)
+        motion, image = improved(level, motion, image, weight, steps)
+        motion = replace(motion, gating=tracked(level, motion, image))
+    return regrouped(motion, image, most, SPREAD_PX * min(motion.view.spacing_mm))
+
+
+def regrouped(motion: GatedMotion, image: Array | None, most: int, spread_mm: float) -> GatedMotion:
+    """Group the frames anew, by how far apart the patterns put the moving tissue of `image`."""
+    points = motion.gating.coordinates
+    if image is not None:
+        fields = to_host(motion.patterns[:, :-1])
+        weights = to_host(linear_resize(abs(image), fields.shape[2:])).clip(0, 0.5) * (fields**2).sum((0, 1))
+        rows = (fields * ratio(weights, weights.sum()) ** 0.5).reshape(len(fields), -1)
+        sizes, modes = np.linalg.eigh(rows @ rows.T)
+        points = points @ modes * sizes.clip(0) ** 0.5
+    labels = clustered(points, motion.gating.weights, most, spread_mm * (image is not None))
+    return replace(motion, gating=motion.gating.grouped(labels))

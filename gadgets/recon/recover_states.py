@@ -1,0 +1,121 @@
+"""Recovery of a gated scan."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from mocostream.core.arrays import Array
+from mocostream.core.lines import parts_of
+from mocostream.core.motion.gating.gating import Gating
+from mocostream.core.motion.gating.model import GatedMotion
+from mocostream.core.motion.models import MotionModel
+from mocostream.core.samples import Samples
+from mocostream.core.shots import Timing
+from mocostream.core.solvers.admm import AdmmState
+from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Notice, Series, Shot
+from mocostream.gadgets.recon.recover import Recover
+
+STILL_MISFIT = 0.07
+"""Simulated scans leave about 0.03 if they are still, and 0.1 or more with usual breathing."""
+
+
+class RecoverStates(Recover):
+    """Recover one image at end-expiration from all the lines of a gated scan, through its states' fields.
+
+    If the heartbeat is gated, the image shows end-diastole, and a cine follows as series 3. The uncorrected
+    image goes out as a second series, and takes the place of the corrected one if that is no better.
+    """
+
+    needs = ("shots", "gating", "maps")
+    precedes = ("images",)
+
+    iterations: Annotated[int, Field(ge=0, le=200)] = 4
+    """ADMM takes this many iterations; 0 gives plain density-weighted gridding."""
+    cg_steps: Annotated[int, Field(ge=1, le=30)] = 1
+    """Each iteration takes this many conjugate-gradient steps."""
+    every_state: bool = False
+    """Also send the image as it lay in each state of breathing, as series 3, with the state as its phase."""
+    phases: Annotated[int, Field(ge=0, le=100)] = 20
+    """The cine of a gated heartbeat has this many phases."""
+
+    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
+        gating = None
+        for message in super().__call__(_by_state(stream)):
+            if isinstance(message, Motion) and isinstance(message.model, GatedMotion):
+                gating = message.model.gating
+            elif isinstance(message, Image) and message.series is Series.CORRECTED and gating:
+                yield from _with_gating(message, gating)
+            else:
+                yield message
+
+    def corrected(
+        self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
+    ) -> tuple[Array, Sequence[Array]]:
+        assert isinstance(model, GatedMotion)
+        image, gating = model.solve(samples, self.solver(self.iterations)).image, model.gating
+        wanted = gating.centres[: None if self.every_state else 0]
+        if gating.cardiac_phase is not None:
+            wanted = gating.heartbeat(self.phases)
+        states = [model.finish(samples, each) for each in model.moved(image, wanted)] if len(wanted) else []
+        return model.finish(samples, model.shaded(image)), states
+
+    def _samples(self, shots: Sequence[Shot], motion: Motion) -> Samples:
+        if not (isinstance(motion.model, GatedMotion) and (lines := motion.model.sorted_lines)):
+            return super()._samples(shots, motion)
+        first, arrays = shots[0], (lines.k[None], lines.data[:, None], lines.mask[None])
+        return Samples(lines.grid, first.kind, *arrays, np.float64(first.noise), first.maps, ())
+
+
+def _by_state(stream: Iterator[Message]) -> Iterator[Message]:
+    """Replace the shots by one for each state. If gating has failed, they stay as they are."""
+    held: list[Shot] = []
+    motion = None
+    for message in stream:
+        if isinstance(message, Shot):
+            held.append(message)
+        elif isinstance(message, Motion):
+            motion = message
+        else:
+            if isinstance(message, EndOfImage) and held:
+                if motion and isinstance(motion.model, GatedMotion):
+                    held, motion = _sorted(held, replace(motion.model, view=held[0].view.grid))
+                yield from held
+                yield from [motion] if motion else []
+            yield message
+
+
+def _sorted(shots: list[Shot], model: GatedMotion) -> tuple[list[Shot], Motion]:
+    first, lines = shots[0], model.lines(parts_of(shots), model.view)
+    seconds = model.gating.seconds[model.gating.frames[lines.origins]]
+    states = [
+        replace(
+            first,
+            index=index,
+            data=lines.data[:, own],
+            k=lines.k[own],
+            measured=lines.mask[own],
+            timing=Timing(seconds[own], lines.origins[own]),
+        )
+        for index, own in enumerate(lines.states)
+    ]
+    return states, replace(Motion.none(first.key, len(states)), model=replace(model, sorted_lines=lines))
+
+
+def _with_gating(image: Image, gating: Gating) -> Iterator[Message]:
+    """Add the signals to an image, and to its verdict what only gating knows."""
+    verdict = image.verdict
+    assert verdict
+    if gating.fault and verdict.level in ("still", "uncorrected"):
+        verdict = replace(verdict, level="uncorrected", text=f"{gating.fault} The image is uncorrected.")
+        yield Notice(verdict.text, image.key)
+    elif verdict.level == "still" and gating.breathing is not None and verdict.misfit_after > STILL_MISFIT:
+        text = "The scan shows breathing, but no motion was found that explains it, so some blur may remain."
+        verdict = replace(verdict, level="doubtful", text=text)
+        yield Notice(text, image.key)
+    elif gating.outlier_share >= 0.005:
+        text = f"{verdict.text} {gating.outlier_share:.0%} of the scan disagrees and counts for less."
+        verdict = replace(verdict, text=text)
+    yield replace(image, gating=gating, verdict=verdict)
