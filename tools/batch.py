@@ -17,6 +17,9 @@ def command(
     settings: SetOption = None,
     motion: Annotated[bool, typer.Option("--motion", help="Also write NAME.motion.csv.")] = False,
     report: Annotated[bool, typer.Option("--report", help="Also write the report NAME.html.")] = False,
+    signal: Annotated[
+        bool, typer.Option("--signal", help="Also write the breathing, NAME.signal.csv.")
+    ] = False,
     recursive: Annotated[
         bool, typer.Option("--recursive", help="Also read subfolders, and mirror them in the output.")
     ] = False,
@@ -58,7 +61,9 @@ def command(
     if sequence and not sequence.is_file():
         raise Refusal(f"{sequence}: there is no such file")
     replace: Replace = "everything" if force else "outdated" if update else "nothing"
-    extras = tuple(name for name, wanted in {"motion": motion, "report": report}.items() if wanted)
+    extras = tuple(
+        name for name, wanted in {"motion": motion, "report": report, "signal": signal}.items() if wanted
+    )
     jobs = [
         Job(
             raw,
@@ -73,7 +78,9 @@ def command(
     ]
     inputs, summary = [Path(chain), *{file for job in jobs for file in job.inputs()}], output / SUMMARY
     Staging(inputs, force or is_summary(summary)).check([summary])
-    without_exports(loaded)  # refuses an export that does not come last
+    # These refuse a chain that cannot give the outputs, before the folder is made.
+    without_exports(loaded)
+    jobs[0].wanted()
     with alone_in(output):
         if not Batch(folder.absolute(), jobs, inputs, summary).run(scheduler, workers, threads):
             raise typer.Exit(1)

@@ -8,11 +8,15 @@ import pytest
 from typer import Exit
 
 from mocostream.chains import loading
+from mocostream.chains.loading import load_chain
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.export.export import Export
+from mocostream.gadgets.io.continuous import continuous_messages
+from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.tools import batch
 from mocostream.tools.batching import cluster, run
 from mocostream.tools.batching.study import alone_in
+from support.breathing import breathing_scan
 from support.plain_chain import DEADLY, FAULTY, REFUSED, plain_chain, plain_scan
 
 
@@ -208,6 +212,21 @@ def test_other_formats_are_found_with_their_sequences_unless_their_conversion_is
     }
     assert "d.seq" in rows["d.h5"]["error"]
     assert statuses(study(sequence=tmp_path / "raw/d.seq", update=True)) == (1, ["failed"] * 4)
+
+
+def test_a_breathing_signal_is_written_and_goes_with_its_images(tmp_path, study):
+    write_raw(tmp_path / "raw/a.h5", continuous_messages(breathing_scan()))
+    with pytest.raises(Refusal, match="no breathing signal"):
+        study(signal=True)
+    assert not (tmp_path / "out").exists()
+    assert statuses(study(load_chain("free_breathing", ["fit_patterns.matrix=32"]), signal=True)) == (
+        0,
+        ["done"],
+    )
+    assert names(tmp_path / "out") == ["a.h5", "a.signal.csv", "summary.csv"]
+    os.utime(plain_scan(tmp_path / "raw/a.h5"), (1, 1))
+    study(update=True)
+    assert names(tmp_path / "out") == ["a.h5", "summary.csv"]
 
 
 def test_a_second_batch_into_the_same_folder_is_refused(tmp_path, study):

@@ -26,7 +26,11 @@ class Extra(NamedTuple):
     """This stands near the start of such a file, and tells it from a user's own of the same name."""
 
 
-EXTRAS = {"motion": Extra(".motion.csv", b"shift_x_mm"), "report": Extra(".html", b"<title>Motion report")}
+EXTRAS = {
+    "motion": Extra(".motion.csv", b"shift_x_mm"),
+    "report": Extra(".html", b"<title>Motion report"),
+    "signal": Extra(".signal.csv", b"time_s,breathing"),
+}
 """These files can be asked for beside NAME.h5. Each is named like its option and its part of `Outputs`."""
 
 

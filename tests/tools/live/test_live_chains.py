@@ -14,6 +14,7 @@ from mocostream.core.metrics import nrmse
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io import wire
+from mocostream.gadgets.io.continuous import continuous_messages
 from mocostream.gadgets.io.image_record import ImageRecord
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.simulated import simulated_messages
@@ -21,6 +22,7 @@ from mocostream.gadgets.messages import Header, Series
 from mocostream.tools.live.client import opening
 from mocostream.tools.live.output import SUPERSEDES
 from mocostream.tools.remote_replay import replay_remotely
+from support.breathing import breathing_scan
 from support.live import CLOSE, attribute, connect, lines, scan, serving, text
 
 SHOTS = 6
@@ -94,6 +96,14 @@ def test_complex_images_have_the_phase_of_a_replay(port, messages, setting):
     error = np.concatenate([image.pixels[0] for image in images]) - expected
     assert (
         abs(error).max() < 1e-2 * abs(expected).max() and abs(error.imag).max() < abs(expected.imag).max() / 2
+    )
+
+
+def test_a_continuous_scan_gives_the_image_of_a_replay(port):
+    messages, settings = list(continuous_messages(breathing_scan())), ["fit_patterns.matrix=32"]
+    (image,) = series(scan(port, *map(wire.encode, opening("free_breathing", settings, messages))), 0)
+    assert (
+        nrmse(image.pixels[0], reconstruct(messages, load_chain("free_breathing", settings)).corrected) < 1e-3
     )
 
 
