@@ -129,3 +129,9 @@ def test_the_head_pose_of_a_stack_is_sent_once_a_repetition():
 def test_no_image_is_an_error():
     with pytest.raises(Refusal, match="no image"):
         sent([HEADER])
+
+
+def test_the_comment_is_also_under_the_name_that_fire_reads():
+    (record,) = sent([finished_image(warnings=("a <coil> & more",))])
+    meta = parse_meta(record.meta)
+    assert meta["ImageComment"] == meta["ImageComments"] == ["warning: a <coil> & more"]
