@@ -1,6 +1,7 @@
 """Finding the library that an array belongs to, so that each algorithm is written once."""
 
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from math import prod
 from typing import Any, TypeAlias
@@ -9,6 +10,9 @@ import numpy as np
 
 Array: TypeAlias = Any
 """A NumPy array on the host or a CuPy array on the GPU."""
+
+
+_imported = cache(import_module)
 
 
 def on_host(array: Array) -> bool:
@@ -26,7 +30,7 @@ def namespace(array: Array) -> Any:
 
 def scipy_module(name: str, array: Array) -> Any:
     """Give a SciPy subpackage such as "fft" or "ndimage", or its CuPy twin."""
-    return import_module(f"scipy.{name}" if on_host(array) else f"cupyx.scipy.{name}")
+    return _imported(f"scipy.{name}" if on_host(array) else f"cupyx.scipy.{name}")
 
 
 def to_host(array: Array) -> np.ndarray:

@@ -8,10 +8,11 @@ import numpy as np
 
 from mocostream.core.arrays import Array, namespace
 from mocostream.core.batching import Batchable
+from mocostream.core.blades.echoes import echo_positions
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import centred
 from mocostream.core.grid import Grid
-from mocostream.core.shots import ShotKind
+from mocostream.core.shots import ShotKind, Timing
 
 
 class ShotArrays(Protocol):
@@ -20,6 +21,8 @@ class ShotArrays(Protocol):
     @property
     def kind(self) -> ShotKind: ...
     @property
+    def timing(self) -> Timing: ...
+    @property
     def data(self) -> Array: ...
     @property
     def k(self) -> Array: ...
@@ -27,6 +30,10 @@ class ShotArrays(Protocol):
     def measured(self) -> Array: ...
     @property
     def noise(self) -> float: ...
+    @property
+    def spread(self) -> float: ...
+    @property
+    def chemical_shift_mm(self) -> float: ...
     @property
     def blade(self) -> BladeGeometry | None: ...
     @property
@@ -52,6 +59,11 @@ class Samples(Batchable):
     """The coil sensitivities are (channel, *grid.shape); a single channel needs none."""
     blades: tuple[BladeGeometry, ...]
     """Each shot has one if the shots are blades."""
+    spread: Array = 0
+    """This NumPy scalar is the mean of that of the shots."""
+    chemical_shift_mm: float = 0
+    echoes: tuple[float, ...] = ()
+    """Each line of the blades has this place in the echo train, as `echo_positions` gives it."""
 
     @staticmethod
     def of(shots: Sequence[ShotArrays], grid: Grid) -> "Samples":
@@ -70,6 +82,11 @@ class Samples(Batchable):
             np.sqrt(np.mean([shot.noise**2 for shot in shots])),
             first.maps,
             tuple(shot.blade for shot in shots if shot.blade),
+            np.mean([shot.spread for shot in shots], dtype=float),
+            first.chemical_shift_mm,
+            echo_positions(max(shots[:3], key=lambda shot: (shot.timing.order >= 0).sum()).timing)
+            if first.blade
+            else (),
         )
 
     @property
@@ -77,15 +94,25 @@ class Samples(Batchable):
         """This many leading axes count images."""
         return self.noise.ndim
 
-    def weighted(self, weights: np.ndarray, gains: np.ndarray | None = None) -> "Samples":
-        """Undo W: divide by the lines' `gains` (shot, line), and count each shot by its weight (shot,)."""
-        xp = namespace(self.data)
-        mask = self.mask * xp.asarray(weights[..., None, None], np.float32)
-        if gains is None:
-            return replace(self, mask=mask)
-        return replace(
-            self, mask=mask, data=self.data * xp.asarray(1 / gains[..., None, :, :, None], np.float32)
-        )
+    def weighted(
+        self,
+        weights: np.ndarray,
+        gains: np.ndarray | None = None,
+        residue: Array | None = None,
+        line_weights: np.ndarray | None = None,
+    ) -> "Samples":
+        """Undo W: take off `residue`, divide by the lines' `gains`, and count shots and lines by their
+        weights.
+
+        They are (shot, line, sample), (shot, line), (shot,) and (line,).
+        """
+        xp, data = namespace(self.data), self.data
+        if residue is not None:
+            data = data - xp.asarray(residue)
+        if gains is not None:
+            data = data * xp.asarray(1 / gains[..., None, :, :, None], np.float32)
+        weights = weights[..., None] * (1 if line_weights is None else line_weights)
+        return replace(self, data=data, mask=self.mask * xp.asarray(weights[..., None], np.float32))
 
     def central(self, radius: float) -> "Samples":
         """Crop blades to `radius` steps from the centre of k-space along their readouts. Others stay."""

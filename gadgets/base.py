@@ -21,9 +21,7 @@ class Gadget(BaseModel):
     of work an upper bound: a server's clients choose parameters too.
     """
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     needs: ClassVar[tuple[str, ...]] = ("shots",)
     """Earlier gadgets must have given these products. A stream starts with "readouts"."""

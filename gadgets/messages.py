@@ -40,6 +40,9 @@ __all__ = [
     "Waveform",
 ]
 
+FAT_PPM = 3.4
+"""The methylene protons of fat resonate this far from water. The direction depends on the producer."""
+
 
 @dataclass(frozen=True, eq=False)
 class Readouts:
@@ -123,6 +126,14 @@ class Shot:
     """Set if the shot is a blade; `k` then equals `blade.k()`."""
     maps: Array | None = None
     """(channel, *view.grid.shape) sensitivities, for shots whose channels are not combined."""
+    spread: float = 0
+    """Coils and phase had spread each line of a combined blade over this share of its half width."""
+
+    @property
+    def chemical_shift_mm(self) -> float:
+        """Fat is displaced this far along a blade's readout, in either direction; 0 stands for unknown."""
+        cycles = FAT_PPM * 1e-6 * self.view.larmor_hz * self.timing.readout_s
+        return cycles * self.blade.grid.spacing_mm[1] if self.blade else 0
 
     def geometry(self, gadget: str) -> BladeGeometry:
         """Give the blade's geometry, or refuse the scan in the name of a gadget that needs blades."""
@@ -156,6 +167,10 @@ class Motion:
     reference: int = 0
     gains: np.ndarray | None = None
     """(n, line) by which each line's signal exceeds that of the others, as along an echo train."""
+    line_weights: np.ndarray | None = None
+    """In the image, each line of the blades counts this much (line,), by its distance from the echo time."""
+    residue: Array | None = None
+    """Fat, shading and the echo train have added these (n, line, sample) values to combined blades."""
     fields: Array | None = None
     """(n, axis, [z,] y, x) float32: tissue at u lies at u + field(u), rigid part included.
 
@@ -173,6 +188,11 @@ class Motion:
     def none(key: Key, shots: int, status: Status = Status.PROVISIONAL) -> "Motion":
         """Give the estimate that nothing has moved."""
         return Motion(key=key, poses=np.zeros((shots, 3)), weights=np.ones(shots), status=status)
+
+    def samples(self, shots: Sequence[Shot]) -> Samples:
+        """Give the shots that this estimate covers, weighted, and with all but their motion undone."""
+        samples = Samples.of(shots, shots[0].view.grid)
+        return samples.weighted(self.weights, self.gains, self.residue, self.line_weights)
 
     def covers(self, shots: Sequence[Shot]) -> bool:
         """Tell whether this estimate is up to date with `shots`."""

@@ -1,34 +1,90 @@
 """The decay of the signal along an echo train, which weighs a blade's lines unequally."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace, to_host
+from mocostream.core.batching import in_batch
+from mocostream.core.shots import Timing
+
+LEAST_SPREAD = 0.05
+"""This ridge holds the rate near 0 in a centric order, where the lines at +k and -k say nothing about it."""
+CONTRAST_TOLERANCE = 0.4
+"""Where the signal has changed by this many e-foldings since the echo time, tissues differ visibly
+in theirs.
+"""
+LEAST_WEIGHT = 0.02
+
+
+def echo_positions(timing: Timing) -> tuple[float, ...]:
+    """Give each line's place in the train, counted from the central line's, as a share of the train.
+
+    Lines that were not measured lie between their neighbours. Without an order, the lines count as linear.
+    """
+    lines, taken = np.arange(len(timing.order)), np.flatnonzero(timing.order >= 0)
+    ranks = np.interp(lines, taken, timing.order[taken].argsort().argsort()) if len(taken) > 1 else lines
+    return tuple(((ranks - ranks[len(lines) // 2]) / (np.ptp(ranks) + 1)).tolist())
+
+
+@lru_cache(64)
+def decay_terms(echoes: tuple[float, ...]) -> np.ndarray:
+    """Give (term, line 0, 1, ...) the ways in which tissues depart from the common decay, in a real blade.
+
+    The lines at +k and -k count together there, so in a linear order only a parabola is left of any decay.
+    Other orders need a second term.
+    """
+    lines, times = np.arange((len(echoes) + 1) // 2), np.array(echoes)
+    pairs = times[len(times) // 2 + np.stack([lines, -lines])]
+    decay = np.average(np.expm1(-2 * pairs), 0, (1 + (4 * pairs) ** 2) ** -2)
+    parabola = (lines / len(lines)) ** 2
+    rest = decay - parabola * (decay @ parabola) / (parabola @ parabola + 1e-9)
+    return np.array([parabola, rest / abs(rest).max()] if abs(rest).max() > 0.05 else [parabola], np.float32)
+
+
+def _line_powers(data: Array, measured: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Give the energy of each line away from its centre, and its number of samples, as far as both +k
+    and -k are.
+    """
+    xp, (lines, samples) = namespace(data), data.shape[-2:]
+    first, middle, near = 1 - lines % 2, samples // 2, (lines + 1) // 2
+    far = min(max(samples // 4, lines), samples - 1 - middle)
+    paired = measured[..., first:, middle - far : middle + far + 1]
+    paired = paired * paired[..., ::-1, ::-1] * xp.asarray(abs(np.arange(-far, far + 1)) >= near)
+    power = energy(data[..., first:, middle - far : middle + far + 1], -3) * paired
+    power, count = to_host(xp.stack([power, paired]).sum(-1)).astype(float)
+    return power, count
 
 
 class DecayFit:
-    """An exponential across the lines, fitted to all the blades so far.
+    """This fits one exponential in the time of the echoes to all the blades so far.
 
     Away from the centre of k-space, an object gives the lines at +k and -k the same energy: exactly
     if it is real, and on average if not. The centre is left out because any smooth phase moves it.
     """
 
     def __init__(self) -> None:
-        self._moment = self._spread = 0.0
+        self._moment, self._spread = 0.0, LEAST_SPREAD
 
-    def add(self, data: Array, measured: Array, noise: float) -> Array:
-        """Take a blade's (channel, line, sample) k-space; give the (line,) gains, 1 at the centre."""
-        xp, (channels, lines, samples) = namespace(data), data.shape
-        odd = (slice(1 - lines % 2, None), slice(1 - samples % 2, None))
-        along = np.abs(np.arange(samples) - samples // 2)[odd[1]]
-        band = xp.asarray((along >= lines / 2) & (along <= max(samples / 4, lines)), xp.float32)
-        paired = measured[odd] * measured[odd][::-1, ::-1] * band
-        power = to_host((energy(data[:, odd[0], odd[1]], 0) * paired).sum(1)).astype(float)
-        signal = power - channels * noise**2 * to_host(paired.sum(1))
+    def add(
+        self, data: Array, measured: Array, noise: float, timing: Timing
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take a blade's (channel, line, sample) k-space, and give the gain and the weight of each line.
 
-        across = np.arange(lines) - lines // 2
+        The gains are 1 at the centre. A line weighs less if its mirror image, which tells the same of a real
+        object, was taken nearer to the echo time.
+        """
+        times = np.array(echo_positions(timing))
+        power, count = in_batch(_line_powers, data, measured)
+        signal = power - len(data) * noise**2 * count
         clear = (signal > 0.2 * power) & (signal > 0.2 * power)[::-1]
         if clear.any():
-            offsets, signal = across[odd[0]][clear], signal[clear]
-            self._moment += offsets @ np.log(signal) / 2
+            paired = times[-len(power) :][clear]
+            offsets = (paired - paired[::-1]) / 2
+            self._moment += offsets @ np.log(signal[clear]) / 2
             self._spread += offsets @ offsets
-        return xp.asarray(np.exp(across * self._moment / max(self._spread, 1)), xp.float32)
+        exponents = times * self._moment / self._spread
+        squares = (exponents / CONTRAST_TOLERANCE) ** 2
+        mirrored = squares[(2 * (len(times) // 2) - np.arange(len(times))).clip(max=len(times) - 1)]
+        weights = np.exp(-(squares - 1.3 * mirrored).clip(0)).clip(LEAST_WEIGHT)
+        return np.exp(exponents).astype(np.float32), weights.astype(np.float32)

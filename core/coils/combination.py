@@ -1,8 +1,10 @@
 """Combining a blade's coils with sensitivities taken from that blade, which also removes its phase.
 
-A blade's phase error and the offset of its k-space centre are a smooth phase across the image, just
-like a coil's. Both follow from the coarse coil images once the object's own sign and abrupt phase
-are divided out, by a *carrier*: a coarse image of the object alone.
+This is the adaptive combination of Walsh et al. (2000), with the phase correction of Pipe (1999). A blade's
+phase error and the offset of its k-space centre are a smooth phase across the image, just like a coil's. Both
+follow from the coarse coil images once the object's own sign and abrupt phase are divided out.
+
+Arrays have a leading axis for a batch of images.
 """
 
 from dataclasses import dataclass
@@ -11,102 +13,180 @@ from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, root_sum_of_squares, scipy_module
+from mocostream.core.arrays import (
+    Array,
+    energy,
+    namespace,
+    phasor,
+    ratio,
+    root_sum_of_squares,
+    scipy_module,
+    to_host,
+)
+from mocostream.core.batching import Batchable
 from mocostream.core.blades.centre import CentralDisc
 from mocostream.core.blades.geometry import BladeGeometry
+from mocostream.core.blades.shading import TERMS, basis
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
 from mocostream.core.grid import Grid
+from mocostream.core.operators.fields import linear_resize
 from mocostream.core.operators.sampling import OffGridSampling
-from mocostream.core.poses import invert, turn
+from mocostream.core.poses import turn, undo_poses
 
 SPARE_LINES = 8
-"""Zeros added across a blade, so that what the sensitivities spread does not wrap around."""
-LARGE_LEAK = 0.02
-LEAST_EDGE_TRUST = 0.25
+"""This many zeros are added across a blade, so that what the sensitivities spread does not wrap around."""
+LEAST_EDGE_WEIGHT = 0.2
+"""A line counts less the farther the sensitivities spread it over the blade's edge, but no less than this."""
 COHERENT = 0.75
 ABRUPT_SHARE = 0.002
 """Phase counts as abrupt if it cancels below `COHERENT` over this share of the tissue's energy."""
+OWN_PHASE_SHARE = 0.02
+"""Each blade has a phase of its own if the first one's makes the second more abrupt, and more so
+than this.
+"""
+PLANE = (-2, -1)
 
 
 @lru_cache(64)
 def _smoothing_window(grid: Grid, radius: float, xp: Any) -> Array:
     """The pointed part gives the kernel a faint positive tail, so that no sign flips far from tissue."""
-    distance = (np.hypot(*grid.frequencies()) / radius).clip(0, 1)
+    distance = np.fft.ifftshift(np.hypot(*grid.frequencies()) / radius).clip(0, 1)
     return xp.asarray(0.8 * np.cos(np.pi / 2 * distance) ** 2 + 0.2 * (1 - distance) ** 2, np.float32)
 
 
 def _smooth(images: Array, disc: CentralDisc) -> Array:
     fft = scipy_module("fft", images)
     window = _smoothing_window(disc.geometry.grid, 1.5 * disc.radius, namespace(images))
-    return fft.ifft2(fft.fft2(images) * fft.ifftshift(window), overwrite_x=True)
+    return fft.ifft2(fft.fft2(images) * window, overwrite_x=True)
 
 
 @dataclass(frozen=True)
-class Carrier:
-    """The coarse complex image of an object with abrupt phase, in the frame of one blade."""
+class ObjectPhase(Batchable):
+    """This is the coarse complex image of an object with abrupt phase, in the frame of one blade."""
 
     image: Array
-    grid: Grid
-    angle: float
+    geometry: BladeGeometry
 
-    def seen_by(self, disc: CentralDisc, pose: np.ndarray) -> Array:
-        """The same in another blade's frame, after the object has moved by `pose`."""
+    def seen_by(self, disc: CentralDisc, poses: np.ndarray) -> Array:
+        """Give the same in another blade's frame, after the object has moved by (image, 3) `poses`."""
         xp = namespace(self.image)
-        k = disc.geometry.k()
-        ramp = phasor(-2 * np.pi * (k @ pose[:2])) * (disc.window(np) > 0)
-        sampled = OffGridSampling(self.grid, xp.asarray(turn(k, invert(pose)[2] - self.angle), xp.float32))
-        return to_image(sampled.forward(self.image) * xp.asarray(ramp))
+        k, ramps = undo_poses(
+            xp.broadcast_to(disc.geometry.k(xp), (len(poses), *disc.geometry.grid.shape, 2)), 1, poses
+        )
+        sampling = OffGridSampling(
+            self.geometry.grid, turn(k, xp.asarray(-self.geometry.angle, np.float32)), batch=1
+        )
+        return to_image(sampling.forward(self.image) * ramps.conj() * (disc.window(xp) > 0))
 
 
-def find_carrier(data: Array, blade: BladeGeometry) -> Carrier | None:
-    """None where the object's phase is smooth: each blade's own magnitude is then the best carrier."""
-    xp, disc = namespace(data), CentralDisc(blade)
+def _coil_images(data: Array, disc: CentralDisc, phase: ObjectPhase | None, poses: np.ndarray) -> Array:
+    """Give the coarse coil images (image, channel, y, x) times the conjugate of the object."""
     coils = disc.images(data)
-    coils = ratio(coils, xp.abs(coils).max())
-    magnitude = root_sum_of_squares(coils)
-    in_phase = root_sum_of_squares(_smooth(coils * magnitude, disc))
-    power = _smooth(magnitude**2, disc).real.clip(0)
-    power *= power > 0.05 * power.max()
-    if float((power * (in_phase < COHERENT * power)).sum()) <= ABRUPT_SHARE * float(power.sum()):
-        return None
-
-    # One virtual coil that weighs all tissue alike shows the object's phase on top of a smooth one.
-    directions = ratio(coils, xp.sqrt(magnitude)).reshape(len(coils), -1)
-    virtual = xp.linalg.eigh(directions @ directions.conj().T)[1][:, -1]
-    image = xp.tensordot(virtual.conj(), coils, 1)
-    image = ratio(image, xp.abs(image)) * magnitude
-    for axis, size in enumerate(image.shape):
-        slope = xp.angle(xp.vdot(xp.roll(image**2, 1, axis), image**2)) / 2
-        image = image * xp.expand_dims(phasor(-slope * xp.arange(size)), 1 - axis)
-    return Carrier(image, disc.geometry.grid, blade.angle)
+    coils = ratio(coils, abs(coils).max((1, 2, 3), keepdims=True))
+    return (
+        coils
+        * (root_sum_of_squares(coils, 1) if phase is None else phase.seen_by(disc, poses).conj())[:, None]
+    )
 
 
-def combine(
-    data: Array, colouring: Array, blade: BladeGeometry, carrier: Carrier | None, pose: np.ndarray
-) -> tuple[Array, Array, Array]:
-    """Turn (channel, line, sample) k-space into one channel, shaded like the coils as received.
+def abrupt_share(
+    data: Array, phase: ObjectPhase | None, poses: np.ndarray, *, blade: BladeGeometry
+) -> np.ndarray:
+    """Give the share of the tissue's energy whose phase is abrupt, once `phase` is divided out."""
+    disc = CentralDisc(blade)
+    products = _coil_images(data, disc, phase, poses)
+    power = _smooth(root_sum_of_squares(products, 1), disc).real.clip(0)
+    power *= power > 0.05 * power.max(PLANE, keepdims=True)
+    abrupt = root_sum_of_squares(_smooth(products, disc), 1) < COHERENT * power
+    return to_host(ratio((power * abrupt).sum(PLANE), power.sum(PLANE)))
 
-    `pose` is the object's since the carrier was found. Also returns the factor that the noise takes,
-    and how far the outermost lines can be trusted: the maps spread each line over its neighbours, and
-    those lines lack them on one side.
+
+def object_phase(data: Array, *, blade: BladeGeometry) -> ObjectPhase:
+    """Give the object as one virtual coil sees it: its own phase, on top of a smooth one.
+
+    Where a coil is blind, its phase winds round, and dividing that out would leave a dark spot in the
+    image. So the virtual coil is turned toward the tissue that it sees worst, until it is blind nowhere.
     """
     xp, disc = namespace(data), CentralDisc(blade)
     coils = disc.images(data)
-    coils = ratio(coils, xp.abs(coils).max())
-    object_only = root_sum_of_squares(coils) if carrier is None else carrier.seen_by(disc, pose)
-    products = coils * object_only.conj()
+    coils = ratio(coils, abs(coils).max((1, 2, 3), keepdims=True)).reshape(*coils.shape[:2], -1)
+    magnitude = root_sum_of_squares(coils, 1)[:, None]
+    directions, tissue = ratio(coils, magnitude), ratio(magnitude, magnitude + 0.1)
+
+    # Each start is the direction of some tissue, or the principal one. The one with the least blind spot
+    # wins.
+    principal = xp.linalg.eigh((directions * magnitude) @ directions.conj().swapaxes(1, 2))[1][..., -1:]
+    height, width = disc.geometry.grid.shape
+    places = [round(height * y) * width + round(width * x) for y in (0.3, 0.5, 0.7) for x in (0.3, 0.5, 0.7)]
+    virtual = xp.concatenate([principal, directions[..., xp.asarray(places)]], 2)
+    for _ in range(12):
+        seen = virtual.conj().swapaxes(1, 2) @ directions
+        wanted = directions @ (tissue**2 * seen.conj() / (energy(seen, ()) + 0.01) ** 1.5).swapaxes(1, 2)
+        virtual = virtual + 0.3 * ratio(wanted, root_sum_of_squares(wanted, 1)[:, None])
+        virtual = ratio(virtual, root_sum_of_squares(virtual, 1)[:, None])
+    seen = virtual.conj().swapaxes(1, 2) @ directions
+    best = (tissue**2 / (energy(seen, ()) + 1e-4)).sum(2).argmin(1)
+    image = seen[xp.arange(len(seen)), best]
+    image = (ratio(image, abs(image)) * magnitude[:, 0]).reshape(-1, height, width)
+
+    for axis, ramp in ((1, xp.arange(height)[:, None]), (2, xp.arange(width))):
+        slope = xp.angle((xp.roll(image**2, 1, axis).conj() * image**2).sum(PLANE, keepdims=True)) / 2
+        image = image * phasor(-slope * ramp)
+    # What is left of the coil's phase goes too, so that an object of two signs comes out real.
+    image = image * phasor(-xp.angle((image**2).sum(PLANE, keepdims=True)) / 2)
+    terms = xp.fft.fftshift(basis((height, width), xp), PLANE).reshape(TERMS, -1)
+    for _ in range(4):
+        squares = (image**2).reshape(len(image), 1, -1)
+        normal = (abs(squares) * terms) @ terms.T
+        normal += 1e-3 * normal[:, :1, :1] * xp.eye(TERMS, dtype=np.float32) + 1e-20 * xp.eye(
+            TERMS, dtype=np.float32
+        )
+        change = xp.linalg.solve(normal, (squares.imag / 2 @ terms.T).swapaxes(1, 2))[..., 0]
+        image = image * phasor(-(change @ terms).reshape(image.shape))
+    return ObjectPhase(image, disc.geometry)
+
+
+def combine(
+    data: Array,
+    measured: Array,
+    colouring: Array,
+    phase: ObjectPhase | None,
+    poses: np.ndarray,
+    *,
+    blade: BladeGeometry,
+) -> tuple[Array, Array, np.ndarray]:
+    """Turn (image, channel, line, sample) k-space into one channel, shaded like the coils as received.
+
+    The object has moved by `poses` since its `phase` was found. This also gives the new mask and, (image,
+    2), the factor that the noise takes and the share of the blade's half width over which the sensitivities
+    spread each line. The outermost lines count for less, because they lack neighbours on one side.
+    """
+    xp, disc, (lines, samples) = namespace(data), CentralDisc(blade), blade.grid.shape
+    products = _coil_images(data, disc, phase, poses)
     maps = _smooth(products, disc)
     # Smoothing flattens the maps at the object's edge; smoothing what is left over restores the slope.
-    explained = maps * ratio(root_sum_of_squares(products), root_sum_of_squares(maps))
+    explained = maps * ratio(root_sum_of_squares(products, 1), root_sum_of_squares(maps, 1))[:, None]
     maps += _smooth(products - explained, disc)
 
-    lines, samples = blade.grid.shape
     wide = (lines + SPARE_LINES, samples)
-    maps = resample(maps, wide)
-    tissue = root_sum_of_squares(maps)
-    shading = ratio(root_sum_of_squares(xp.tensordot(colouring, maps, 1)), tissue)
-    image = (maps.conj() * to_image(centred(data, wide))).sum(0) * ratio(shading, tissue)
-    spectrum = centred(to_kspace(image), (lines + 2, samples))
-    leak = ratio(energy(spectrum[:: lines + 1]), energy(spectrum[1:-1][:: max(lines - 1, 1)]))
-    edge_trust = (1 - leak / LARGE_LEAK).clip(LEAST_EDGE_TRUST, 1)
-    return spectrum[1:-1], ratio((shading * tissue).sum(), tissue.sum()), edge_trust
+    received = root_sum_of_squares(colouring @ maps.reshape(*maps.shape[:2], -1), 1).reshape(
+        -1, *maps.shape[2:]
+    )
+    tissue = root_sum_of_squares(maps, 1)
+    # The turn of the maps from one row to the next gives the square of the lines over which they spread.
+    alike = (maps[:, :, 1:] * maps[:, :, :-1].conj()).real.sum((1, 2, 3))
+    spread = (1 - ratio(alike, (tissue[:, 1:] * tissue[:, :-1]).sum(PLANE))).clip(0) * (
+        maps.shape[2] ** 2 / (2 * np.pi**2)
+    )
+    shading, maps = linear_resize(ratio(received, tissue), wide), resample(maps, wide)
+    image = (maps.conj() * to_image(centred(data, wide))).sum(1) * ratio(
+        shading, root_sum_of_squares(maps, 1)
+    )
+    to_edge = xp.asarray(np.minimum(np.arange(lines), np.arange(lines)[::-1]) + 0.5, np.float32)
+    weights = ratio(to_edge**2, spread[:, None] / 2 + 1e-6).clip(LEAST_EDGE_WEIGHT, 1)
+    numbers = xp.stack([ratio(received.sum(PLANE), tissue.sum(PLANE)), 2 * xp.sqrt(spread) / lines], 1)
+    return (
+        centred(to_kspace(image), (lines, samples))[:, None],
+        measured * weights[..., None],
+        to_host(numbers),
+    )

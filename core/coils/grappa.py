@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace
+from mocostream.core.arrays import Array, namespace, to_host
 
 TAPS = 5
 """Samples of each neighbouring line that go into a prediction."""
@@ -12,6 +12,11 @@ RIDGE = 1e-5
 
 Plan = dict[tuple[int, ...], tuple[list[int], list[int]]]
 """For each set of offsets to measured neighbours: the lines to fill, and the lines to learn from."""
+
+
+def measured_lines(mask: Array) -> np.ndarray:
+    """Tell, on the host, which lines of a (..., line, sample) mask were measured."""
+    return to_host(mask.max(-1)) > 0
 
 
 def plan_filling(taken: np.ndarray) -> Plan:

@@ -11,6 +11,8 @@ from mocostream.core.solvers.cg import conjugate_gradients
 
 RADIUS = 16
 """Within this many steps of the centre of k-space, shots overlap and a prior has little say."""
+USUAL_MISFIT = 0.15
+"""Coil maps, and the physics that one image leaves out, gave up to this much in simulated still scans."""
 RIDGE = 1e-3
 """This Tikhonov regularisation steadies the coarse image where k-space has gaps."""
 
@@ -25,6 +27,8 @@ class Misfit(Batchable):
     signal: Array
     degrees_of_freedom: Array
     """The residual scatters like a sum of this many equal squares."""
+    usual: Array = USUAL_MISFIT
+    """What the model leaves out can make a still scan's `relative` misfit this large."""
 
     @property
     def relative(self) -> float:

@@ -12,7 +12,9 @@ from mocostream.core.batching import Batchable, in_batch
 from mocostream.core.errors import Refusal
 from mocostream.core.fourier import resample, to_image, to_kspace
 from mocostream.core.grid import Grid
+from mocostream.core.motion.blade_misfit import blade_misfit
 from mocostream.core.motion.misfit import RADIUS, Misfit, least_misfit
+from mocostream.core.motion.overlap import RIM
 from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.operators.sampling import sampling
 from mocostream.core.operators.sense import Sense
@@ -38,6 +40,8 @@ class MotionModel(ABC):
 
     deforms: ClassVar[bool] = False
     """If so, the poses do not tell all, and the image carries the fields."""
+    established: ClassVar[bool] = False
+    """If so, the evidence for the motion lies beyond this image, whose own misfit cannot decline it."""
 
     @abstractmethod
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
@@ -144,6 +148,13 @@ class RigidMotion(MotionModel, Batchable):
 
     def fields(self, grid: Grid) -> Array:
         return pose_fields(self.poses, grid)
+
+    def misfits(self, samples: Samples) -> tuple[Misfit, Misfit]:
+        if samples.kind is not ShotKind.COMBINED_BLADE:
+            return super().misfits(samples)
+        central = samples.central(RADIUS + RIM)
+        before = in_batch(blade_misfit, central, 0 * self.poses)
+        return before, in_batch(blade_misfit, central, self.poses) if self.poses.any() else before
 
     def still(self) -> "RigidMotion":
         return RigidMotion(0 * self.poses)

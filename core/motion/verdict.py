@@ -10,11 +10,19 @@ from mocostream.core.motion.weights import OUTLIER_WEIGHT
 
 STILL_PX = 0.25
 """Motion below this does not show."""
-USUAL_MISFIT = 0.15
-"""Coils, blade phase and unfolding can leave this much in a still scan."""
-LARGE_MISFIT = 0.25
-"""Between the two, a correction is doubtful unless it has at least halved the misfit."""
+LARGE_MISFIT = 5 / 3
+"""Up to this multiple of the usual misfit, a correction is doubtful unless it has at least halved
+the misfit.
+"""
 DOUBTFUL_OUTLIER_SHARE = 1 / 3
+CHANCE_FACTOR = 15
+"""The best of 50,000 poses takes 2 ln 50,000 = 22 squares out of pure noise, or 7 for each of its three
+numbers.
+
+Twice that is beyond chance.
+"""
+ERROR_SHARE = 0.5
+"""Poses can take up about a third of what the model misses in a still scan."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +41,10 @@ class Verdict:
 FAILED = Verdict("uncorrected", "Motion could not be estimated, so the image is uncorrected.", 0, 0, 0)
 
 
-def is_supported(before: Misfit, after: Misfit) -> bool:
-    """Tell whether the data support a correction."""
-    return bool(after.residual - after.noise < before.residual - before.noise)
+def is_supported(before: Misfit, after: Misfit, shots: int) -> bool:
+    """Tell whether motion lowers the misfit by more than chance, and the model's own errors, would."""
+    chance = CHANCE_FACTOR * 3 * shots / max(float(after.degrees_of_freedom), 1) * after.residual
+    return bool(before.residual - after.residual > max(chance, ERROR_SHARE * (after.residual - after.noise)))
 
 
 def judge(
@@ -44,21 +53,28 @@ def judge(
     displacement_mm: np.ndarray,
     weights: np.ndarray,
     pixel_mm: float,
+    supported: bool,
     doubt: str = "",
 ) -> Verdict:
     """`displacement_mm` and `weights` are (shot,). `doubt` is any reason that the model itself has for it."""
-    outliers = int((weights < OUTLIER_WEIGHT).sum())
+    inliers = weights >= OUTLIER_WEIGHT
+    outliers = int((~inliers).sum())
     left_out = f" {outliers} of {len(weights)} shots disagree and count for less." * (outliers > 0)
-    supported = is_supported(before, after)
-    motion_mm = float(displacement_mm.max()) * supported
+    motion_mm = float(displacement_mm[inliers].max(initial=0)) * supported
+    after = after if supported else before
     found = motion_mm, before.relative, after.relative
-    if motion_mm < STILL_PX * pixel_mm and before.relative < USUAL_MISFIT and not outliers:
-        return Verdict("still", "No motion worth correcting was found.", *found)
+    agree = after.relative < after.usual or after.residual < 2 * after.noise
+    if motion_mm < STILL_PX * pixel_mm and agree and not doubt:
+        if inliers[1:].all():
+            first = " The first shot has another contrast, as without a dummy repetition." * outliers
+            return Verdict("still", f"No motion worth correcting was found.{first}", *found)
+        if outliers <= DOUBTFUL_OUTLIER_SHARE * len(weights):
+            return Verdict("corrected", f"No motion in the plane was found.{left_out}", *found)
     if not supported:
         text = "Correction did not explain the data better than none, so the image is uncorrected."
         return Verdict("uncorrected", text, *found)
-    tolerated = min(max(before.relative / 2, USUAL_MISFIT), LARGE_MISFIT)
-    if after.relative > tolerated or outliers > DOUBTFUL_OUTLIER_SHARE * len(weights):
+    tolerated = min(max(before.relative / 2, after.usual), LARGE_MISFIT * after.usual)
+    if not (agree or after.relative < tolerated) or outliers > DOUBTFUL_OUTLIER_SHARE * len(weights):
         text = f"Motion remains: after correction the shots still disagree by {after.relative:.0%}.{left_out}"
         return Verdict("doubtful", f"{text} Consider a rescan. {doubt}".strip(), *found)
     text = f"Motion of up to {motion_mm:.1f} mm was corrected.{left_out} {doubt}".strip()

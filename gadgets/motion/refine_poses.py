@@ -1,7 +1,7 @@
 """Refinement of the tracker's poses."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -9,78 +9,70 @@ from pydantic import Field
 
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
-from mocostream.core.motion.rigid.refinement import Blades, Estimate, refine
+from mocostream.core.motion.rigid.refinement import BladeFit, radii_for, refine
+from mocostream.core.motion.rigid.restoration import USUAL_RADIUS, restore
+from mocostream.core.motion.weights import reference_shot
 from mocostream.core.poses import relative_to
-from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot, Status
-from mocostream.gadgets.stack import Stack, reference_shot
-
-STRAY_WEIGHT = 0.5
+from mocostream.core.samples import Samples
+from mocostream.gadgets.base import Estimator, Moment
+from mocostream.gadgets.messages import Motion, Shot
 
 
-class RefinePoses(Gadget):
+@dataclass
+class _Progress:
+    fit: BladeFit
+    tracked: np.ndarray
+    settled: int = 0
+    """This many blades have been fitted at the full radius."""
+
+
+class RefinePoses(Estimator[_Progress]):
     """Refine poses to hundredths of a pixel, and weigh down blades that no pose explains.
 
-    Through-plane motion makes such blades. Refinement advances whenever the number of blades has
-    doubled, so its total work is linear in them, and is nearly finished before the last one arrives.
+    Fat, each tissue's decay along the echo train and coil shading are fitted with the poses, and taken out
+    of the image. Refinement advances whenever the number of blades has doubled, so its total work is linear
+    in them, and is nearly finished before the last one arrives.
     """
 
     needs = ("poses", "combined blades")
     precedes = ("fields", "images")
-    estimates_motion = True
 
-    radius: Annotated[int, Field(ge=8, le=256)] = 44
-    """Of the k-space that is used, in steps of 1 / field of view; wide blades get more."""
+    radius: Annotated[int, Field(ge=8, le=256)] = USUAL_RADIUS
+    """K-space is used up to this many steps of 1 / field of view from its centre; wide blades get more."""
     rounds: Annotated[int, Field(ge=1, le=20)] = 4
-    """The most Gauss-Newton rounds at that radius; they stop once the poses have settled."""
+    """Gauss-Newton takes at most this many last rounds; they stop once the poses have settled."""
     reference: Annotated[int | None, Field(ge=0, le=limits.SHOTS)] = None
-    """The blade whose pose the image takes; by default the first that is not an outlier."""
+    """The image takes the pose of this blade; by default of the first that is not an outlier."""
 
-    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
-        shots: list[Shot] = []
-        tracked = np.zeros((0, 3))
-        estimate = Estimate(tracked, np.zeros(0), np.ones(1))
-        settled = False
-        for message in stream:
-            if isinstance(message, Motion):
-                estimate, tracked = estimate.following(tracked, message.poses), message.poses
-                yield self._motion(shots, estimate)
-                count = len(tracked)
-                if count == len(shots) > 2 and count + 1 == shots[-1].expected:
-                    estimate, settled = self._refine(shots, estimate, slice(None), 1), True
-                    yield replace(self._motion(shots, estimate), status=Status.SETTLED)
-                elif count == len(shots) >= 4 and count.bit_count() == 1 and count != shots[-1].expected:
-                    estimate = self._refine(shots, estimate, slice(1), 1)
-                    yield self._motion(shots, estimate)
-                continue
-            if isinstance(message, Shot):
-                shots.append(message)
-            elif isinstance(message, EndOfImage) and len(tracked) == len(shots) > 1:
-                if (self.reference or 0) >= len(shots):
-                    raise Refusal(
-                        f"refine_poses.reference is {self.reference}, but there are {len(shots)} blades"
-                    )
-                scales = slice(-1, None) if settled and len(shots) == shots[-1].expected else slice(None)
-                yield self._motion(shots, self._refine(shots, estimate, scales, self.rounds))
-            yield message
+    def begin(self, first: Shot) -> _Progress:
+        first.geometry("refine_poses")
+        return _Progress(BladeFit.first(Samples.of([first], first.view.grid)), np.zeros((0, 3)))
 
-    def _refine(self, shots: Sequence[Shot], estimate: Estimate, scales: slice, rounds: int) -> Estimate:
-        stack, fov_mm = Stack.of(shots), shots[0].geometry("refine_poses").grid.fov_mm[0]
-        lines = stack.trust.shape[1]
-        widest = min(max(self.radius, lines / 2 + 12), min(shots[0].view.grid.shape) / 2)
-        radii = [0.36 * widest, 0.64 * widest, widest][scales]
-        if len(estimate.gains) != lines:
-            estimate = replace(estimate, gains=np.ones(lines))
-        return refine(Blades(stack.k, stack.data[0], stack.trust, fov_mm), estimate, radii, rounds)
+    def update(self, state: _Progress, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion | None:
+        if moment is Moment.END and (self.reference or 0) >= len(shots):
+            raise Refusal(f"refine_poses.reference is {self.reference}, but there are {len(shots)} blades")
+        state.fit, state.tracked = state.fit.following(state.tracked, guess.poses), guess.poses
+        if moment is Moment.ARRIVAL or len(shots) == 1:
+            return self._motion(guess, state.fit)
 
-    def _motion(self, shots: Sequence[Shot], estimate: Estimate) -> Motion:
-        count = len(estimate.poses)
-        reference = reference_shot(estimate.weights, STRAY_WEIGHT, self.reference)
-        fits = len(estimate.gains) == max(len(shot.measured) for shot in shots)
-        return Motion(
-            key=shots[0].key,
-            poses=relative_to(estimate.poses, reference),
-            weights=estimate.weights,
-            reference=reference,
-            gains=np.broadcast_to(estimate.gains, (count, len(estimate.gains))) if fits else None,
+        samples = Samples.of(shots, shots[0].view.grid)
+        radii, is_final = radii_for(samples, self.radius), moment is Moment.END
+        if moment is Moment.DOUBLING:
+            state.fit = refine(samples, state.fit, radii[:1], 1)
+            return self._motion(guess, state.fit)
+        steps = radii[-1:] if state.settled + 1 == len(shots) else radii
+        state.fit, state.settled = (
+            refine(samples, state.fit, steps, self.rounds if is_final else 1),
+            len(shots),
         )
+        motion = self._motion(guess, state.fit)
+        poses, physics = restore(samples, state.fit, radii[-1], motion.reference, is_final)
+        return replace(motion, poses=poses, **vars(physics))
+
+    def _motion(self, guess: Motion, fit: BladeFit) -> Motion:
+        reference = reference_shot(fit.weights, self.reference)
+        poses, gains = (
+            relative_to(fit.poses, reference),
+            np.broadcast_to(fit.gains, (len(fit.poses), len(fit.gains))),
+        )
+        return Motion(key=guess.key, poses=poses, weights=fit.weights, reference=reference, gains=gains)

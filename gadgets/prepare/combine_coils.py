@@ -2,58 +2,88 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 
 from mocostream.core.arrays import namespace
-from mocostream.core.coils.combination import Carrier, combine, find_carrier
+from mocostream.core.batching import in_batch
+from mocostream.core.coils.combination import (
+    ABRUPT_SHARE,
+    OWN_PHASE_SHARE,
+    ObjectPhase,
+    abrupt_share,
+    combine,
+    object_phase,
+)
 from mocostream.core.shots import ShotKind
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import Message, Motion, Shot
+from mocostream.gadgets.messages import EndOfImage, Message, Motion, Shot
 
 
 class CombineCoils(Gadget):
     """Combine each blade's coils, and remove its phase error and the offset of its k-space centre.
 
-    Sensitivities come from the blade's own centre. Tissue of inverted sign or abrupt phase keeps it;
-    such objects need the tracker's poses, so put this gadget after the tracker. Shots that are not
-    blades pass unchanged.
+    Sensitivities come from the blade's own centre. Tissue of inverted sign or abrupt phase keeps it, if the
+    first two blades agree on it. Such objects need the tracker's poses, so put this gadget after the
+    tracker. Shots that are not blades pass unchanged.
     """
 
     gives = ("combined blades",)
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
-        carrier, waiting, pose = None, None, np.zeros(3)
+        phase, pose = None, np.zeros(3)
+        held: list[Message] = []
         for message in stream:
-            if waiting is not None:
-                if isinstance(message, Motion) and len(message.poses) > waiting.index:
-                    pose = message.poses[waiting.index]
-                yield _combined(waiting, carrier, pose)
-                waiting = None
-            if not isinstance(message, Shot) or message.blade is None:
-                yield message
-                continue
-            if message.index == 0:
-                carrier = find_carrier(message.data, message.blade)
-            if carrier is None or message.index == 0:
-                yield _combined(message, carrier, pose)
-            else:
-                waiting = message
+            held.append(message)
+            if _is_blade(message) and message.index == 0 and _abrupt(message, None, pose) > ABRUPT_SHARE:
+                phase = in_batch(object_phase, message.data, blade=message.geometry("combine_coils"))
+            blades = list(filter(_is_blade, held))
+            if phase and blades:
+                # The first blade waits for the second, and that and each later one for its pose.
+                newest = blades[-1]
+                if isinstance(message, Motion) and len(message.poses) > newest.index:
+                    pose = message.poses[newest.index]
+                if not isinstance(message, EndOfImage) and (
+                    newest.index == 0 or (message is newest and len(blades) < 3)
+                ):
+                    continue
+                if blades[0].index == 0 < newest.index and not _shares(blades[1], phase, pose):
+                    phase = None
+            yield from (
+                _combined(each, phase, pose * (each.index > 0)) if _is_blade(each) else each for each in held
+            )
+            held.clear()
 
 
-def _combined(shot: Shot, carrier: Carrier | None, pose: np.ndarray) -> Shot:
-    xp = namespace(shot.data)
-    data, noise_gain, edge_trust = combine(
-        shot.data, shot.colouring, shot.geometry("combine_coils"), carrier, pose
+def _is_blade(message: Message) -> TypeGuard[Shot]:
+    return isinstance(message, Shot) and message.kind is ShotKind.BLADE
+
+
+def _abrupt(shot: Shot, phase: ObjectPhase | None, pose: np.ndarray) -> float:
+    return float(in_batch(abrupt_share, shot.data, phase, pose, blade=shot.geometry("combine_coils")))
+
+
+def _shares(shot: Shot, phase: ObjectPhase, pose: np.ndarray) -> bool:
+    """Tell whether a blade has the abrupt phase of the first. A diffusion-weighted one has its own."""
+    return _abrupt(shot, phase, pose) <= max(_abrupt(shot, None, pose), OWN_PHASE_SHARE)
+
+
+def _combined(shot: Shot, phase: ObjectPhase | None, pose: np.ndarray) -> Shot:
+    xp, blade = namespace(shot.data), shot.geometry("combine_coils")
+    data, measured, (noise_gain, spread) = in_batch(
+        combine, shot.data, shot.measured, shot.colouring, phase, pose, blade=blade
     )
-    measured = shot.measured.copy()
-    measured[:: max(len(measured) - 1, 1)] *= edge_trust
-    noise = shot.noise * float(noise_gain)
+    if any(blade.offset):  # it went with the blade's phase
+        blade = replace(blade, offset=(0.0, 0.0))
+        shot = replace(shot, blade=blade, k=blade.k(xp))
+    noise, colouring = shot.noise * float(noise_gain), xp.ones((1, 1), xp.complex64)
     return replace(
         shot,
         kind=ShotKind.COMBINED_BLADE,
-        data=data[None],
+        data=data,
         measured=measured,
         noise=noise,
-        colouring=xp.ones((1, 1), xp.complex64),
+        spread=float(spread),
+        colouring=colouring,
     )

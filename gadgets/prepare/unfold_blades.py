@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, to_host
-from mocostream.core.coils.grappa import fill_lines, plan_filling
+from mocostream.core.arrays import Array, namespace
+from mocostream.core.batching import in_batch
+from mocostream.core.coils.grappa import fill_lines, measured_lines, plan_filling
 from mocostream.core.coils.unfolding import FoldedBlade, fit_maps, unfold
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import EndOfImage, Message, Shot
 
-FILLED_TRUST = 0.5
+FILLED_WEIGHT = 0.5
+"""A line that GRAPPA has filled in has about twice the error of a measured one."""
 FEWEST_BLADES = 3
 """Fewer cannot tell a pixel's own coil sensitivity from that of its alias."""
 
@@ -43,23 +45,23 @@ class UnfoldBlades(Gadget):
 
 
 def _taken(shot: Shot) -> np.ndarray:
-    return to_host(shot.measured.max(1)) > 0
+    return in_batch(measured_lines, shot.measured)
 
 
 def _step(shot: Shot) -> int:
-    """The usual distance between measured lines."""
+    """Give the usual distance between measured lines."""
     gaps = np.diff(np.flatnonzero(_taken(shot)))
     return int(np.bincount(gaps, gaps).argmax()) if len(gaps) else 1
 
 
-def _with_lines(shot: Shot, data: Array, added: np.ndarray, trust: float) -> Shot:
+def _with_lines(shot: Shot, data: Array, added: np.ndarray, weight: float) -> Shot:
     """Take the `added` lines from `data`. Noise grows as the share of measured lines falls."""
     xp, taken = namespace(data), _taken(shot)
     is_added = xp.asarray(added[:, None])
     return replace(
         shot,
         data=xp.where(is_added, data, shot.data),
-        measured=xp.where(is_added, trust * shot.measured.max(0), shot.measured),
+        measured=xp.where(is_added, weight * shot.measured.max(0), shot.measured),
         noise=shot.noise * float(np.sqrt((taken | added).sum() / taken.sum())),
     )
 
@@ -69,7 +71,7 @@ def _filled(shot: Shot) -> Shot:
     if taken.all() or len(shot.data) == 1 or not (plan := plan_filling(taken)):
         return shot
     added = np.isin(np.arange(len(taken)), [line for missing, _ in plan.values() for line in missing])
-    return _with_lines(shot, fill_lines(shot.data, plan), added, FILLED_TRUST)
+    return _with_lines(shot, fill_lines(shot.data, plan), added, FILLED_WEIGHT)
 
 
 def _unfolded(shots: list[Shot]) -> Iterator[Shot]:

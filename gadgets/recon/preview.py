@@ -7,7 +7,6 @@ from pydantic import Field
 
 from mocostream.core import limits
 from mocostream.core.motion.models import RigidMotion
-from mocostream.core.samples import Samples
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Image, Message, Motion, Series, Shot
 from mocostream.gadgets.recon._delivery import output_pixels
@@ -30,6 +29,7 @@ class Preview(Gadget):
                 shots.append(message)
             elif isinstance(message, Motion) and message.covers(shots) and len(shots) >= shown + self.every:
                 shown, view = len(shots), shots[0].view
-                samples = Samples.of(shots, view.grid).weighted(message.weights, message.gains)
-                pixels = output_pixels(RigidMotion(message.poses).problem(samples, view.grid).rhs, view)
+                pixels = output_pixels(
+                    RigidMotion(message.poses).problem(message.samples(shots), view.grid).rhs, view
+                )
                 yield Image(key=message.key, view=view, series=Series.PREVIEW, pixels=pixels)

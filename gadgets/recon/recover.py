@@ -78,7 +78,7 @@ class Recover(Gadget):
             raise Refusal(
                 "recovery needs one channel or coil maps; put combine_coils or estimate_maps before it"
             )
-        return Samples.of(shots, shots[0].view.grid).weighted(motion.weights, motion.gains)
+        return motion.samples(shots)
 
     def _images(
         self, shots: Sequence[Shot], motion: Motion | None, start: AdmmState | None
@@ -90,17 +90,20 @@ class Recover(Gadget):
         model = self.model(estimate, shots) if estimate else still
 
         def uncorrected(iterations: int) -> Array:
-            return still.finish(samples, still.solve(samples, self.solver(iterations)).image)
+            # A residue holds for the poses that it was found with.
+            moved = estimate and estimate.residue is not None and estimate.poses.any()
+            plain = self._samples(shots, replace(estimate, residue=None)) if estimate and moved else samples
+            return still.finish(plain, still.solve(plain, self.solver(iterations)).image)
 
         misfits = model.misfits(samples) if estimate else None
-        used = estimate if misfits and is_supported(*misfits) else None
+        used = estimate if misfits and (model.established or is_supported(*misfits, len(shots))) else None
         image, states = (
             self.corrected(model, samples, used, start) if used else (uncorrected(self.iterations), ())
         )
         verdict = FAILED if motion else None
         if estimate and misfits:
             displacement_mm, pixel_mm = model.displacement_mm(image, view.grid), min(view.grid.spacing_mm)
-            verdict = judge(*misfits, displacement_mm, estimate.weights, pixel_mm, model.doubt())
+            verdict = judge(*misfits, displacement_mm, estimate.weights, pixel_mm, bool(used), model.doubt())
             if verdict.level in ("uncorrected", "doubtful"):
                 yield Notice(verdict.text, key)
 
@@ -108,7 +111,11 @@ class Recover(Gadget):
         reported = replace(
             used or replace(none, weights=(estimate or none).weights),
             fields=output_fields(model, view) if model.deforms else None,
+            head_poses=None
+            if not estimate or estimate.head_poses is None
+            else estimate.head_poses * bool(used),
             model=None,
+            residue=None,
             times_s=np.array([shot.timing.start_s for shot in shots]),
             status=Status.FINAL,
         )

@@ -11,12 +11,12 @@ from mocostream.core.operators.sampling import OffGridSampling
 from mocostream.core.poses import turn
 
 State = tuple[int, int, int]
-"""Indices of rotation, shift y and shift x."""
+"""These are the indices of rotation, shift y and shift x."""
 
 
 @dataclass(frozen=True)
 class Lattice:
-    """Poses within a number of steps to each side of a centre."""
+    """The poses lie within a number of steps to each side of a centre."""
 
     shift_step_mm: float
     shift_steps: int
@@ -28,17 +28,17 @@ class Lattice:
         return 2 * self.rotation_steps + 1, 2 * self.shift_steps + 1, 2 * self.shift_steps + 1
 
     def offset(self, state: State | np.ndarray) -> np.ndarray:
-        """The pose of a state, which may be fractional, less that of the centre."""
+        """Give the pose of a state, which may be fractional, less that of the centre."""
         steps = (np.asarray(state) - np.array(self.shape) // 2)[::-1]
         return steps * (self.shift_step_mm, self.shift_step_mm, self.rotation_step)
 
     def errors(
         self, image: Array, grid: Grid, k: Array, data: Array, weights: Array, centre: np.ndarray
     ) -> Array:
-        """The weighted squared error between samples and the posed image, for every state.
+        """Give the weighted squared error between samples and the posed image, for every state.
 
-        `k` is (point, 2), and `data` and `weights` are (point,). One NUFFT serves all rotations; the
-        shifts are separable phase ramps, so they cost one matrix product.
+        `k` is (point, 2) and `weights` (point,). `image` and `data` (..., point) may have leading axes. One
+        NUFFT serves all rotations; the shifts are separable phase ramps, so they cost one matrix product.
         """
         xp = namespace(k)
         angles = centre[2] + self.rotation_step * np.arange(-self.rotation_steps, self.rotation_steps + 1)
@@ -48,13 +48,13 @@ class Lattice:
         shifts = self.shift_step_mm * np.arange(-self.shift_steps, self.shift_steps + 1)
         radians_per_k = xp.asarray(2 * np.pi * (centre[:2, None, None] + shifts[:, None]), xp.float32)
         along_x, along_y = phasor(radians_per_k * k.T[:, None])
-        products = (predicted.conj() * (weights * data))[:, None] * along_y
+        products = (predicted.conj() * (weights * data)[..., None, :])[..., None, :] * along_y
         # Re(a b) is the real dot product of a with conj(b), which halves the work.
         real_pairs = xp.ascontiguousarray(products).reshape(-1, len(k)).view(xp.float32)
         overlap = real_pairs @ xp.ascontiguousarray(along_x.conj()).view(xp.float32).T
         root = xp.sqrt(weights)
-        constant = energy(predicted * root, 1) + energy(data * root)
-        return constant[:, None, None] - 2 * overlap.reshape(self.shape)
+        constant = energy(predicted * root, -1) + energy(data * root, -1)[..., None]
+        return constant[..., None, None] - 2 * overlap.reshape(data.shape[:-1] + self.shape)
 
 
 def cheapest(costs: Array) -> State:
@@ -63,7 +63,7 @@ def cheapest(costs: Array) -> State:
 
 
 def vertex(errors: np.ndarray, state: State) -> np.ndarray:
-    """The fractional state at the bottom of the quadratic through the errors around `state`.
+    """Give the fractional state at the bottom of the quadratic through the errors around `state`.
 
     It stays where it is along an axis whose end it has reached.
     """

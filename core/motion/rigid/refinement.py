@@ -1,166 +1,275 @@
-"""Poses to a small fraction of a pixel: Gauss-Newton on the poses and a coarse image together."""
+"""Poses to a small fraction of a pixel: Gauss-Newton where the blades overlap, with the object projected out.
+
+That is variable projection (Golub and Pereyra 1973), on the model of `core.motion.overlap`. Each blade has a
+pose and a smooth gain. How large the model's error, its further terms and the gains are is learnt from the
+data (MacKay 1992), so a scan without fat or shading pays next to nothing for them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
-from scipy.fft import next_fast_len
 
-from mocostream.core.arrays import Array, energy, namespace, ratio, to_host
-from mocostream.core.fourier import resample
-from mocostream.core.grid import Grid
-from mocostream.core.operators.density import density_compensation
-from mocostream.core.operators.sampling import OffGridSampling
-from mocostream.core.poses import compose, displacement_mm, invert, undo_poses
+from mocostream.core.arrays import Array, energy, namespace, ratio, scipy_module, to_host
+from mocostream.core.batching import Batchable, in_batch
+from mocostream.core.blades import shading
+from mocostream.core.fourier import to_image, to_kspace
+from mocostream.core.motion.overlap import (
+    RIM,
+    Overlap,
+    PointwiseFit,
+    as_parts,
+    no_spectra,
+    regularised_fit,
+)
+from mocostream.core.motion.weights import OUTLIER_WEIGHT, line_gains, shot_weights
+from mocostream.core.operators.interpolation import LinearInterpolation
+from mocostream.core.poses import compose, displacement_mm, invert
+from mocostream.core.samples import Samples
 from mocostream.core.solvers.cg import conjugate_gradients
 
-MARGIN = 4
-"""Steps of k-space that the coarse image has beyond the samples, to follow them up to their edge."""
-NUFFT_TOLERANCE = 2e-3
-"""Its errors differ from sample to sample, so they cancel in a pose."""
-CG_STEPS = 5
+FIRST_RADIUS = 16
+"""From the tracker's poses, the problem is about linear within this many steps of the centre."""
+CG_STEPS = 16
 SETTLED_PX = 0.1
 """After a step this small, the error that remains is a small fraction of it."""
-OUTLIER = 2.0
+OUTLIER_MISFIT = 2.0
 """A blade loses weight once its residual is this many times the typical one."""
-MODEL_ERROR = 0.02
+HARMLESS_MISFIT = 0.02
 """A relative residual below this never counts against a blade."""
+FIRST_DEVIATIONS = (0.05, 0.2, 0.1, 0.1)
+"""Before any fit, the model's error and its further terms are taken to be as in a 3 T head scan."""
+LEAST_DEVIATION = 0.002
+LEAST_SPACING_ERROR = 0.005
+"""Fat and shading mimic errors of spacing up to this size, so smaller ones count as none."""
+MOST_BLADE_DEVIATIONS = (0.02, 0.05)
+"""Gradients miss the spacing of lines by 3% at most, and more shading than this would only fit errors."""
+POSE_DEVIATIONS, BRIGHTNESS_DEVIATION = (30, 30, 0.3), 0.3
+"""These priors, in mm, radians and e-foldings, only keep a featureless blade from leaping."""
 
 
-@dataclass(frozen=True)
-class Blades:
-    """Single-channel blades of one size. Arrays are (shot, line, sample[, 2])."""
-
-    k: Array
-    data: Array
-    measured: Array
-    fov_mm: float
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """The poses are those of `image`, which may have drifted a little from any one shot."""
+@dataclass(frozen=True, eq=False)
+class BladeFit(Batchable):
+    """The poses are those of `spectra`, which may have drifted a little from any one shot."""
 
     poses: np.ndarray
-    """(shot, 3)"""
+    """They are (shot, 3)."""
     weights: np.ndarray
-    """(shot,)"""
+    """They are (shot,)."""
+    shading: np.ndarray
+    """These (shot, term) polynomials over the object bring the blades to the same brightness."""
+    spacing: np.ndarray
+    """The lines of each blade lie this share (shot,) farther apart than the trajectory says."""
     gains: np.ndarray
-    """(line,) common to all shots"""
-    image: Array = None
+    """They are (line,), and common to all shots."""
+    deviations: np.ndarray
+    """They are (term,), as `regularised_fit` takes them."""
+    blade_deviations: np.ndarray
+    """The spacing and a coefficient of shading have about these two sizes."""
+    spectra: Array
+    """These are the (term, y, x) X_c of `core.motion.overlap`, on a raster of any size."""
 
-    def following(self, before: np.ndarray, now: np.ndarray) -> "Estimate":
+    @staticmethod
+    def first(samples: Samples) -> "BladeFit":
+        """Give the fit of no shots."""
+        spectra, gains = no_spectra(samples), np.ones(samples.mask.shape[-2])
+        deviations, flat = np.array(FIRST_DEVIATIONS[: len(spectra)]), np.zeros((0, shading.TERMS))
+        return BladeFit(
+            np.zeros((0, 3)),
+            np.ones(0),
+            flat,
+            np.zeros(0),
+            gains,
+            deviations,
+            np.array(MOST_BLADE_DEVIATIONS),
+            spectra,
+        )
+
+    def following(self, before: np.ndarray, now: np.ndarray) -> "BladeFit":
         """Take over the poses that a tracker has added or revised, at full weight."""
         kept = np.flatnonzero((now[: len(before)] == before).all(1))
-        poses, weights = now.copy(), np.ones(len(now))
-        poses[kept], weights[kept] = self.poses[kept], self.weights[kept]
-        return replace(self, poses=poses, weights=weights)
+        fresh = {"poses": now.copy(), "weights": np.ones(len(now)), "spacing": np.zeros(len(now))}
+        fresh["shading"] = np.zeros((len(now), shading.TERMS))
+        for name, values in fresh.items():
+            values[kept] = getattr(self, name)[kept]
+        return BladeFit(**vars(self) | fresh)
 
 
-def gauss_newton(blades: Blades, estimate: Estimate, radius: float, cg_steps: int) -> Estimate:
-    """One Gauss-Newton step on the samples within `radius` steps of the centre of k-space.
-
-    Each blade's pose and brightness are projected out of the linearised problem, so that conjugate
-    gradients find the image that the best poses would give, and the poses follow from it.
+def levelled(samples: Samples, fit: BladeFit) -> Array:
+    """Give a batch of blades (image, shot, line, sample) on their nominal lines, without gains
+    and shading.
     """
-    xp, (_, lines, samples) = namespace(blades.data), blades.data.shape
-    kept = slice(max(samples // 2 - int(radius), 0), samples // 2 + int(radius) + 1)
-    k, data = undo_poses(blades.k[:, :, kept], blades.data[:, :, kept], estimate.poses)
-    data = data / xp.asarray(estimate.gains[:, None], xp.float32)
-    distance = xp.sqrt(energy(k, -1)) * blades.fov_mm
-    usable = blades.measured[:, :, kept] * (distance <= radius)
-
-    size = 2 * next_fast_len(int(radius) + MARGIN, real=True)
-    grid = Grid((size, size), (blades.fov_mm,) * 2)
-    trust = xp.asarray(estimate.weights[:, None, None], xp.float32)
-    weights = density_compensation(grid, k, usable * trust)
-    sampling, scaled = OffGridSampling(grid, k, NUFFT_TOLERANCE), weights / prod(grid.shape)
-
-    if estimate.image is None:
-        image = sampling.adjoint(scaled * data)
-        image += sampling.adjoint(scaled * (data - sampling.forward(image)))
-    else:
-        image = estimate.image
-        if image.shape != grid.shape:
-            image = resample(image, grid.shape) * (image.size / size**2)
-            image += sampling.adjoint(scaled * (data - sampling.forward(image)))
-
-    predicted, *moments = sampling.forward(xp.concatenate([image[None], image * grid.positions(xp)]))
-    turning = k[..., 1] * moments[0] - k[..., 0] * moments[1]
-    columns = xp.stack([k[..., 0] * predicted, k[..., 1] * predicted, turning], 1) * (-2j * np.pi)
-    fit = _ShotwiseFit(xp.concatenate([columns, predicted[:, None]], 1), weights)
-
-    def normal(change: Array) -> Array:
-        return sampling.adjoint(scaled * fit.remainder(sampling.forward(change)))
-
-    residual = data - predicted
-    gradient = sampling.adjoint(scaled * fit.remainder(residual))
-    change, _ = conjugate_gradients(normal, xp.zeros_like(image), gradient, cg_steps)
-    residual -= sampling.forward(change)
-    steps = to_host(fit.coefficients(residual))[:, :3].astype(float)
-    residual = fit.remainder(residual)
-
-    shared = usable * (distance <= lines / 2 + 2) * distance
-    return Estimate(
-        compose(steps, estimate.poses),
-        _blade_weights(
-            to_host((shared * xp.abs(residual) ** 2).sum((1, 2))),
-            to_host((shared * xp.abs(predicted) ** 2).sum((1, 2))),
-        ),
-        estimate.gains * _line_gains(predicted, residual, weights * (1 - weights.clip(0, 1))),
-        image + change,
+    angles, lines = np.array([blade.angle for blade in samples.blades]), fit.gains.shape[1]
+    nominal = np.arange(lines, dtype=np.float32) - lines // 2
+    sinc = np.sinc(nominal[:, None] / (1 + fit.spacing[..., None, None].astype(np.float32)) - nominal)
+    matrices = namespace(samples.data).asarray(sinc / fit.gains[:, None, None], np.float32)
+    blades = (matrices @ namespace(matrices).ascontiguousarray(samples.data[:, 0]).view(np.float32)).view(
+        np.complex64
+    )
+    return shading.shaded(
+        blades, shading.seen_by_blades(fit.shading, fit.poses, angles, samples.grid.fov_mm[0])
     )
 
 
-def refine(blades: Blades, estimate: Estimate, radii: Sequence[float], rounds: int) -> Estimate:
-    """One step at each radius, and up to `rounds` at the last, until the poses have settled."""
-    pixel_mm = blades.fov_mm / blades.data.shape[-1]
-    for radius in radii[:-1]:
-        estimate = gauss_newton(blades, estimate, radius, CG_STEPS - 2)
-    for _ in range(rounds):
-        before, estimate = estimate, gauss_newton(blades, estimate, radii[-1], CG_STEPS)
-        step = displacement_mm(compose(invert(before.poses), estimate.poses), blades.fov_mm / 2)
-        if (step * estimate.weights).max() < SETTLED_PX * pixel_mm:
-            break
-    return estimate
+def overlap_of(samples: Samples, fit: BladeFit, radius: int) -> Overlap:
+    return Overlap.of(samples, levelled(samples, fit), fit.poses, fit.spectra, radius)
 
 
-class _ShotwiseFit:
-    """Weighted least squares with real coefficients, each shot by itself.
+def _gain_changes(overlap: Overlap, weights: Array, lines: int) -> np.ndarray:
+    """Give (image, line) by how much each line is stronger than the others that cross it, 1 at the centre.
 
-    `columns` is (shot, column, line, sample) and `weights` (shot, line, sample).
+    Energies are compared, which neither fat nor a wrong shift can lower.
     """
-
-    def __init__(self, columns: Array, weights: Array) -> None:
-        xp = namespace(columns)
-        self._columns = columns.reshape(*columns.shape[:2], -1).view(xp.float32)
-        weighted = (columns * weights[:, None]).reshape(*columns.shape[:2], -1).view(xp.float32)
-        gram = (weighted @ self._columns.transpose(0, 2, 1)).astype(xp.float64)
-        diagonal = xp.eye(columns.shape[1])
-        inverse = xp.linalg.inv(gram + diagonal * (1e-6 * gram + 1e-30))
-        self._solve = inverse.astype(xp.float32) @ weighted
-
-    def coefficients(self, samples: Array) -> Array:
-        """(shot, column)"""
-        pairs = samples.reshape(len(samples), -1).view("float32")
-        return (self._solve @ pairs[:, :, None])[:, :, 0]
-
-    def remainder(self, samples: Array) -> Array:
-        """What the columns cannot explain."""
-        explained = self.coefficients(samples)[:, None] @ self._columns
-        return samples - explained.view("complex64").reshape(samples.shape)
+    xp, squares, total = namespace(weights), energy(overlap.values, ()), weights.sum(1, keepdims=True)
+    mean = ratio((weights * squares).sum(1, keepdims=True), total)
+    shared = weights * (1 - ratio(weights, total))
+    rows = LinearInterpolation(abs(overlap.across)[None], ((lines + 1) // 2,), batch=1)
+    own, others = to_host(rows.adjoint(xp.stack([shared * squares, shared * mean]))).astype(float)
+    change = line_gains(own, others) ** 0.5
+    return (change / change[:, :1])[:, abs(np.arange(lines) - lines // 2).clip(max=change.shape[1] - 1)]
 
 
-def _blade_weights(residual_energy: np.ndarray, signal_energy: np.ndarray) -> np.ndarray:
-    relative = np.sqrt(ratio(residual_energy.astype(float), signal_energy.astype(float)))
-    tolerated = max(OUTLIER * float(np.median(relative)), MODEL_ERROR)
-    return (tolerated / np.maximum(relative, tolerated)) ** 2
+def _slopes(overlap: Overlap, spectrum: Array) -> Array:
+    """Give (image, part, parameter, point) how the object's spectrum changes with a pose, strains
+    and shading.
+    """
+    xp, fft, disc = namespace(spectrum), scipy_module("fft", spectrum), overlap.disc
+    factors = [disc.grid.positions(xp), fft.fftshift(shading.basis(disc.grid.shape, xp), (1, 2))]
+    products = disc.pack(to_kspace(xp.concatenate(factors) * to_image(disc.unpack(spectrum)).real[:, None]))
+    (kx, ky), (by_x, by_y) = disc.k.T, products[:, :2].swapaxes(0, 1)
+    by_pose = [kx * spectrum, ky * spectrum, ky * by_x - kx * by_y]
+    by_strain = [kx * by_x, ky * by_y, ky * by_x + kx * by_y]
+    return as_parts(xp.concatenate([xp.stack(by_pose + by_strain, 1) * (-2j * np.pi), products[:, 2:]], 1))
 
 
-def _line_gains(predicted: Array, residual: Array, weights: Array) -> np.ndarray:
-    """(line,) how much stronger each line is than the image predicts, 1 at the centre."""
-    excess = to_host((weights * (predicted.conj() * residual).real).sum((0, 2)))
-    power = to_host((weights * (predicted.real**2 + predicted.imag**2)).sum((0, 2)))
-    gains = (1 + ratio(excess, power)).clip(0.5, 2)
-    return gains / gains[len(gains) // 2]
+def _step(
+    model: PointwiseFit, values: Array, precision: Array, slopes: Array, angles: np.ndarray, fit: BladeFit
+) -> tuple[Array, Array]:
+    """Solve the linearised problem for the (image, shot, parameter) changes of pose, spacing and shading.
+
+    This also gives what they change in the values.
+    """
+    xp, (images, shots), count = namespace(values), fit.weights.shape, 4 + shading.TERMS
+    cos, sin = np.cos(angles - fit.poses[..., 2]), np.sin(angles - fit.poses[..., 2])
+    mixing = np.tile(np.delete(np.eye(count + 2), [4, 5], 0), (images, shots, 1, 1))
+    mixing[..., 3, 3:6] = np.stack([sin * sin, cos * cos, -sin * cos], -1)  # a strain across the blade
+    deviations = np.tile([*POSE_DEVIATIONS, 0, BRIGHTNESS_DEVIATION, *[0] * (count - 5)], (images, 1))
+    deviations[:, 3], deviations[:, 5:] = fit.blade_deviations[:, 0], fit.blade_deviations[:, 1:]
+    present = np.concatenate([0 * fit.poses, -fit.spacing[..., None], fit.shading], -1)
+    mixing, priors, present = (
+        xp.asarray(each, np.float32) for each in (mixing, 0.5 / deviations[:, None] ** 2, present)
+    )
+    transposed = xp.ascontiguousarray(slopes.swapaxes(2, 3))
+
+    def effect(step: Array) -> Array:
+        return (step[:, :, None] @ mixing).swapaxes(1, 2) @ slopes
+
+    def gradient(changes: Array) -> Array:
+        return (mixing @ ((precision[:, None] * model.remainder(changes)) @ transposed).sum(1)[..., None])[
+            ..., 0
+        ]
+
+    # Each blade's own normal equations precondition those of all.
+    weighted = (precision[:, None, :, None] * slopes[:, :, None]).reshape(images, 2, -1, slopes.shape[3])
+    blocks = (
+        mixing @ (weighted @ transposed).sum(1).reshape(images, shots, count + 2, -1) @ mixing.swapaxes(2, 3)
+    )
+    blocks += xp.eye(count, dtype=np.float32) * (1e-5 * blocks + priors[..., None])
+    inverse = xp.linalg.inv(blocks.astype(float)).astype(np.float32)
+    rhs = gradient(values) + priors * present
+    step, _ = conjugate_gradients(
+        lambda step: gradient(effect(step)) + priors * step,
+        xp.zeros_like(rhs),
+        rhs,
+        CG_STEPS,
+        batch=1,
+        precondition=lambda residual: (inverse @ residual[..., None])[..., 0],
+    )
+    return step, effect(step)
+
+
+def gauss_newton(samples: Samples, fit: BladeFit, *, radius: int, fixed: bool = False) -> BladeFit:
+    """Take one step for a batch of images, on the samples within `radius` steps of the centre of k-space.
+
+    The poses stay as they are if they are `fixed`.
+    """
+    xp, overlap = namespace(samples.data), overlap_of(samples, fit, radius)
+    model, precision, power = regularised_fit(overlap, fit.weights, samples.noise, fit.deviations)
+    values, distance = as_parts(overlap.values), overlap.disc.distance
+    inside = ((radius + RIM - distance) / (RIM + 1)).clip(0, 1)
+    slopes = _slopes(overlap, model.coefficients(values)[:, 0])
+    slopes[:, :, :3] *= not fixed
+    step, effect = _step(
+        model, values, precision * inside, slopes, np.array([blade.angle for blade in samples.blades]), fit
+    )
+    values -= effect
+    coefficients, squares = model.coefficients(values), energy(model.remainder(values), 1)
+
+    # A point tells of the model's error as far as that outweighs the noise there.
+    noise = xp.asarray(samples.noise[:, None, None] ** 2 / 2, np.float32)
+    telling = precision * power * (distance < radius)
+    free = (1 - model.leverage) * telling
+    error = ratio(
+        (telling * precision * squares - free * precision * (noise + overlap.uncertainty)).sum((1, 2)),
+        (free * precision * power).sum((1, 2)),
+    )
+    sizes = ratio(
+        (ratio(energy(coefficients, ()), power) * inside).sum(2), (model.determined * inside).sum(2)
+    )
+    shared = overlap.coverage * distance * (distance <= samples.mask.shape[-2] / 2 + 2)
+    misfits = ratio((shared * squares).sum(2), (shared * energy(values, 1)).sum(2))
+    learnt = to_host(xp.concatenate([error[:, None], sizes[:, 1:], misfits], 1)).astype(float).clip(0) ** 0.5
+
+    step, terms = to_host(step).astype(float), sizes.shape[1]
+    weights = shot_weights(learnt[:, terms:], OUTLIER_MISFIT, HARMLESS_MISFIT)
+    polynomials = fit.shading - step[..., 4:]
+    spacing = (fit.spacing + step[..., 3]).clip(-0.05, 0.05)
+    variances = np.stack([spacing**2, (polynomials[..., 1:] ** 2).mean(2)], -1)
+    spread = np.sqrt(np.average(variances, 1, np.stack([(weights >= OUTLIER_WEIGHT) + 1e-9] * 2, -1)))
+    if radius > FIRST_RADIUS:
+        spread[:, 0] *= spread[:, 0] > LEAST_SPACING_ERROR
+    counted = overlap.coverage * inside * (distance > 3) * xp.asarray(weights[..., None], np.float32)
+    return BladeFit(
+        compose(step[..., :3], fit.poses),
+        weights,
+        polynomials,
+        spacing,
+        fit.gains * _gain_changes(overlap, ratio(counted, power), fit.gains.shape[1]),
+        learnt[:, :terms].clip(LEAST_DEVIATION),
+        (1.5 * spread).clip((1e-5, LEAST_DEVIATION), MOST_BLADE_DEVIATIONS),
+        overlap.spectra(coefficients),
+    )
+
+
+def refit(samples: Samples, fit: BladeFit, *, radius: int) -> BladeFit:
+    """Improve the spectra of a batch of images, and nothing else."""
+    overlap = overlap_of(samples, fit, radius)
+    model = regularised_fit(overlap, fit.weights, samples.noise, fit.deviations)[0]
+    return replace(fit, spectra=overlap.spectra(model.coefficients(as_parts(overlap.values))))
+
+
+def radii_for(samples: Samples, wanted: int) -> list[int]:
+    """Give three radii that grow to the wanted one, as far as the matrix allows. Wide blades get more."""
+    widest = int(min(max(wanted, samples.mask.shape[-2] / 2 + 12), max(min(samples.grid.shape) / 2 - 6, 4)))
+    near = min(FIRST_RADIUS, widest)
+    return [near, max(round(0.64 * widest), near), widest]
+
+
+def refine(
+    samples: Samples, fit: BladeFit, radii: Sequence[int], rounds: int, fixed: bool = False
+) -> BladeFit:
+    """Take one step at each radius, and up to `rounds` at the last, until the poses have settled."""
+    fov_mm, pixel_mm = samples.grid.fov_mm[0], samples.grid.spacing_mm[0]
+    if len(fit.spectra) != len(
+        no_spectra(samples)
+    ):  # later blades have shown more of the order of the echoes
+        fit = replace(fit, spectra=no_spectra(samples), deviations=BladeFit.first(samples).deviations)
+    for index, radius in enumerate([*radii[:-1], *[radii[-1]] * rounds], 1):
+        before, fit = (
+            fit,
+            in_batch(gauss_newton, samples.central(radius + RIM + 3), fit, radius=radius, fixed=fixed),
+        )
+        step = displacement_mm(compose(invert(before.poses), fit.poses), fov_mm / 2)
+        if index >= len(radii) and (step * fit.weights).max() < SETTLED_PX * pixel_mm:
+            break
+    return fit

@@ -6,20 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace, ratio, root_sum_of_squares, to_host
+from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, root_sum_of_squares, to_host
+from mocostream.core.batching import in_batch
 from mocostream.core.blades.centre import CentralDisc
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.rigid.lattice import Lattice, vertex
 from mocostream.core.motion.rigid.viterbi import Viterbi
-from mocostream.core.operators.sampling import OffGridSampling
 from mocostream.core.poses import turn, undo_poses
+
+ROTATION_COST = 0.2
+"""A rotation must lower the error by this share of what remains.
+
+Noise in a round object lowers it by less.
+"""
 
 
 @lru_cache(64)
 def _half_disc(grid: Grid, radius: float, xp: Any) -> tuple[Array, Array, Array]:
-    """The flat indices of its points in the grid's spectrum, their k (point, 2), and their |k|."""
+    """Give the flat indices of its points in the grid's spectrum, their k (point, 2), and their |k|."""
     along, across = k = grid.frequencies().reshape(2, -1)
     distance = np.hypot(along, across)
     half = np.flatnonzero((distance < radius) & ((across > 0) | ((across == 0) & (along >= 0))))
@@ -27,26 +33,53 @@ def _half_disc(grid: Grid, radius: float, xp: Any) -> tuple[Array, Array, Array]
 
 
 def magnitude_spectrum(data: Array, blade: BladeGeometry) -> tuple[Array, Array, Array]:
-    """The spectrum of a blade's coarse magnitude image, which no coil or blade phase can disturb.
+    """Give the spectrum of blades' coarse magnitude images, which no coil or blade phase can disturb.
 
-    A real image's spectrum is symmetric, so half the disc holds it all. Returns k (point, 2), the
-    samples and their weights: |k|, scaled so that the weighted energy of the samples is 1.
+    `data` is (image, channel, line, sample). A real image's spectrum is symmetric, so half the disc holds it
+    all. The results are k (point, 2), the samples (image, point) and their weights |k|, under which the
+    energy of each image's samples is 1.
     """
     xp, disc = namespace(data), CentralDisc(blade)
     half, k, weights = _half_disc(disc.geometry.grid, disc.radius, xp)
-    spectrum = to_kspace(root_sum_of_squares(disc.images(data))).ravel()[half]
-    spectrum = ratio(spectrum, xp.sqrt(energy(spectrum * xp.sqrt(weights))))
+    spectrum = to_kspace(root_sum_of_squares(disc.images(data), 1)).reshape(len(data), -1)[:, half]
+    spectrum = ratio(spectrum, xp.sqrt(energy(spectrum * xp.sqrt(weights), 1))[:, None])
     return turn(k, xp.asarray(blade.angle, xp.float32)), spectrum, weights
 
 
-def coarse_image(grid: Grid, k: Array, spectrum: Array) -> Array:
-    """The real image behind half a spectrum that was sampled one step of `grid` apart."""
-    counted = spectrum * (1 + (energy(k, -1) > 0)).astype("float32")
-    return OffGridSampling(grid, k).adjoint(counted).real / float(np.prod(grid.shape))
+def coarse_image(k: Array, spectrum: Array, poses: np.ndarray, *, grid: Grid) -> Array:
+    """Give the real images at rest behind half spectra (image, point) that were sampled a step of
+    `grid` apart.
+    """
+    xp, size = namespace(k), grid.shape[0]
+    counted = spectrum * ((1 + (energy(k, -1) > 0)) / size**2).astype(np.float32)
+    k, counted = undo_poses(k, counted, poses)
+    radians = (xp.arange(size, dtype=np.float32) - size // 2) * (2 * np.pi * grid.spacing_mm[0])
+    along_x, along_y = phasor(xp.moveaxis(k, -1, 0)[..., None] * radians)
+    return ((along_y * counted[..., None]).swapaxes(1, 2) @ along_x).real
+
+
+def _score(
+    data: Array, template: Array | None, *, blade: BladeGeometry, grid: Grid, lattice: Lattice
+) -> tuple[Array, Array, Array, np.ndarray]:
+    """Give k and the spectrum of a batch of blades, their costs in every state, and their errors
+    on the host.
+    """
+    xp, (k, spectrum, weights) = namespace(data), magnitude_spectrum(data, blade)
+    each_k = xp.broadcast_to(k, (len(data), *k.shape))
+    if template is None:
+        template = coarse_image(each_k, spectrum, np.zeros((len(data), 3)), grid=grid)
+    errors = lattice.errors(template, grid, k, spectrum, weights, np.zeros(3))
+    turned = xp.asarray(np.arange(lattice.shape[0]) != lattice.rotation_steps, np.float32)[:, None, None]
+    return (
+        each_k,
+        spectrum,
+        errors + turned * (ROTATION_COST * errors.min((1, 2, 3), keepdims=True)),
+        to_host(errors),
+    )
 
 
 class Tracker:
-    """Matches each blade to the mean of those before it, in the frame of the first."""
+    """This matches each blade to the mean of those before it, in the frame of the first."""
 
     def __init__(self, lattice: Lattice, reach: int, jump_cost: float, depth: int) -> None:
         self._lattice = lattice
@@ -55,24 +88,23 @@ class Tracker:
         self._states: list[tuple[int, int, int]] = []
         self._poses: list[np.ndarray] = []
         self._template: Array = None
-        self._grid: Grid
 
     def add(self, data: Array, blade: BladeGeometry) -> np.ndarray:
-        """Take a blade's (channel, line, sample) k-space; give the (shot, 3) poses so far."""
-        k, spectrum, weights = magnitude_spectrum(data, blade)
-        if self._template is None:
-            fov = blade.grid.fov_mm[0]
-            size = 2 * round(CentralDisc(blade).radius * fov) + 6
-            self._grid = Grid((size, size), (fov, fov))
-            self._template = coarse_image(self._grid, k, spectrum)
-        errors = self._lattice.errors(self._template, self._grid, k, spectrum, weights, np.zeros(3))
-        self._search.step(errors)
-        self._tables.append(to_host(errors))
+        """Take a blade's (channel, line, sample) k-space, and give the (shot, 3) poses so far."""
+        fov_mm = blade.grid.fov_mm[0]
+        grid = Grid((2 * round(CentralDisc(blade).radius * fov_mm) + 6,) * 2, (fov_mm, fov_mm))
+        k, spectrum, costs, errors = in_batch(
+            _score, data, self._template, blade=blade, grid=grid, lattice=self._lattice
+        )
+        self._search.step(costs)
+        self._tables.append(errors)
         self._follow_path()
-
-        k, spectrum = undo_poses(k[None], spectrum[None], self._poses[-1][None])
-        aligned = coarse_image(self._grid, k[0], spectrum[0])
-        self._template += (aligned - self._template) / len(self._poses)
+        aligned = in_batch(coarse_image, k, spectrum, self._poses[-1], grid=grid)
+        self._template = (
+            aligned
+            if len(self._poses) == 1
+            else self._template + (aligned - self._template) / len(self._poses)
+        )
         return np.array(self._poses)
 
     def _follow_path(self) -> None:

@@ -1,0 +1,63 @@
+"""A smooth gain for each blade.
+
+The coils' root sum of squares stays with the scanner, so the tissue of a moving head grows brighter and
+darker from blade to blade. The exponential of a polynomial over the blade's image takes that out.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.fft import next_fast_len
+
+from mocostream.core.arrays import Array, namespace, scipy_module
+from mocostream.core.poses import turn
+
+DEGREE = 4
+"""With this degree, a simulated head that moves under loop coils comes out about as well as a still one."""
+TERMS = (DEGREE + 1) * (DEGREE + 2) // 2
+SPARE = 4
+"""This many zeros pad each axis of a blade, so that what a gain spreads does not wrap around."""
+_PROBES = (
+    np.outer([0.15, 0.3, 0.42], np.exp(2j * np.pi * np.arange(11) / 11)).ravel().view(float).reshape(-1, 2)
+)
+"""A polynomial of `DEGREE` is known from its values on these three rings."""
+
+
+def polynomials(places: np.ndarray) -> np.ndarray:
+    """Give the (..., term) monomials of (..., 2) places, which count in fields of view from the centre.
+
+    The first is the constant. Beyond the disc that all blades see, they keep the values of its rim.
+    """
+    scaled = places / np.maximum(np.hypot(places[..., :1], places[..., 1:]), 0.5) * 1.25
+    powers, (x, degree) = scaled[..., None] ** np.arange(DEGREE + 1), np.triu_indices(DEGREE + 1)
+    return powers[..., 0, x] * powers[..., 1, degree - x]
+
+
+_FIT = np.linalg.pinv(polynomials(_PROBES))
+
+
+def seen_by_blades(
+    coefficients: np.ndarray, poses: np.ndarray, angles: np.ndarray, fov_mm: float
+) -> np.ndarray:
+    """Turn (..., shot, term) polynomials over the object into the same over each posed blade's own image."""
+    places = turn(turn(_PROBES, angles[:, None]) - poses[..., None, :2] / fov_mm, -poses[..., 2:])
+    return (polynomials(places) @ coefficients[..., None])[..., 0] @ _FIT.T
+
+
+@lru_cache(32)
+def basis(shape: tuple[int, int], xp: Any) -> Array:
+    """Give the (term, y, x) polynomials over an image, in the FFT's order."""
+    places = np.stack(np.meshgrid(*map(np.fft.fftfreq, shape[::-1])), -1)
+    return xp.asarray(np.ascontiguousarray(np.moveaxis(polynomials(places), -1, 0), np.float32))
+
+
+def shaded(data: Array, coefficients: np.ndarray) -> Array:
+    """Multiply the images of blades (..., line, sample) by the gains of (..., term) `coefficients`."""
+    if not coefficients.any():
+        return data
+    xp, fft, (lines, samples) = namespace(data), scipy_module("fft", data), data.shape[-2:]
+    shape = next_fast_len(lines + SPARE), next_fast_len(samples + SPARE)
+    exponents = xp.asarray(coefficients, np.float32) @ basis(shape, xp).reshape(TERMS, -1)
+    gains = xp.exp(exponents.clip(-1, 1)).reshape(*exponents.shape[:-1], *shape)
+    return fft.fft2(fft.ifft2(data, shape) * gains, overwrite_x=True)[..., :lines, :samples]

@@ -1,0 +1,51 @@
+"""The misfit of combined blades, after fat and the echo train have had their share."""
+
+import numpy as np
+
+from mocostream.core.arrays import energy, namespace, phasor, ratio, to_host
+from mocostream.core.batching import each_image
+from mocostream.core.fourier import centred
+from mocostream.core.motion.misfit import RADIUS, Misfit
+from mocostream.core.motion.overlap import Overlap, as_parts, central_shape, no_spectra, regularised_fit
+from mocostream.core.samples import Samples
+
+DEVIATIONS = (0.03, 0.5, 0.5, 0.2)
+"""These are generous for any real scan, and the same with and without motion, so that the two compare."""
+USUAL_MISFIT = 0.06
+"""Simulated still scans stay below this, together with the share of a blade that its coils have spread."""
+PASSES = 3
+"""Each pass leaves about a third of the error of interpolation."""
+
+
+def blade_misfit(samples: Samples, poses: np.ndarray) -> Misfit:
+    """Give, for a batch of images, how far blades in these (image, shot, 3) poses disagree where
+    they overlap.
+    """
+    xp, spectra = namespace(samples.data), no_spectra(samples)
+    deviations, weights = np.tile(DEVIATIONS[: spectra.shape[1]], (len(poses), 1)), np.ones(poses.shape[:2])
+    blades = centred(samples.data[:, 0], central_shape(samples, RADIUS))
+    blades *= phasor(
+        -xp.angle((blades * blades[..., ::-1, ::-1]).sum((1, 2, 3), keepdims=True)) / 2
+    )  # most real
+    for _ in range(PASSES):
+        overlap = Overlap.of(samples, blades, poses, spectra, RADIUS)
+        model, values = (
+            regularised_fit(overlap, weights, samples.noise, deviations)[0],
+            as_parts(overlap.values),
+        )
+        spectra = overlap.spectra(model.coefficients(values))
+    coverage, distance = overlap.coverage, overlap.disc.distance
+    emphasis = (coverage * distance) ** 2 * (distance <= RADIUS)
+    free = emphasis * (1 - model.leverage)
+    noise = ratio(free, coverage) * each_image(samples.noise**2 / 2, free)
+    terms = (
+        emphasis * energy(model.remainder(values), 1),
+        noise,
+        emphasis * energy(values, 1),
+        free,
+        free * emphasis,
+    )
+    residual, noise, signal, freedom, squares = to_host(xp.stack(terms).sum((2, 3))).astype(float)
+    return Misfit(
+        residual, noise, signal, 2 * ratio(freedom**2, squares), np.hypot(USUAL_MISFIT, samples.spread)
+    )

@@ -1,0 +1,163 @@
+"""From a fit of the blades to final poses, and to blades without a scanner's physics."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mocostream.core.arrays import Array, energy, namespace, ratio
+from mocostream.core.batching import in_batch
+from mocostream.core.blades.echoes import LEAST_WEIGHT
+from mocostream.core.fourier import centred
+from mocostream.core.motion.models import HEAD_RADIUS, RigidMotion
+from mocostream.core.motion.overlap import RIM, central_shape, predicted_terms, regularised_fit
+from mocostream.core.motion.rigid.refinement import BladeFit, levelled, overlap_of, radii_for, refine, refit
+from mocostream.core.motion.rigid.scalp import without_fat_shift
+from mocostream.core.motion.rigid.water import Edges, along_readouts, water_shift_mm
+from mocostream.core.motion.verdict import is_supported
+from mocostream.core.motion.weights import OUTLIER_WEIGHT
+from mocostream.core.poses import displacement_mm, relative_to
+from mocostream.core.samples import Samples
+
+USUAL_RADIUS = 44
+"""Beyond this many steps from the centre, the blades of a usual protocol overlap too little to tell more."""
+LEAST_FAT = 0.12
+"""Below this size of the displacement term, which is under half of any simulated head's, there is no fat."""
+LINEAR_RADIUS = 22
+"""Within this many steps of the centre, the phase of fat grows about linearly, and all blades tell of it."""
+FAT_SHARE = 0.25
+"""The strongest edges are fat if they show this share of its shift.
+
+Water near them, and the prior, hide the rest.
+"""
+LEAST_DECAY = 0.08
+"""Below this size, the terms of the echo train hold only the errors of coil combination."""
+ECHO_WINDOW = 0.12
+"""Where those terms are as large as the object, simulated heads came out best from this share of
+the train.
+"""
+NEARLY_STILL_PX = 1.5
+"""Larger motion is beyond doubt, and needs no test."""
+DOUBTFUL_POSE_PX = 5
+"""The pose of an outlier may be this far off, because its contrast differs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Physics:
+    """This is what a scanner has added to combined blades, in the form that `Samples.weighted` undoes.
+
+    What is left is an object without fat shift, at the echo time, and shaded as in the reference shot.
+    """
+
+    gains: np.ndarray
+    residue: Array
+    line_weights: np.ndarray
+
+
+def restore(
+    samples: Samples, fit: BladeFit, radius: int, reference: int, final: bool
+) -> tuple[np.ndarray, Physics]:
+    """Give the (shot, 3) poses of the water, exactly 0 if a `final` fit shows no motion beyond chance."""
+    angles = np.array([blade.angle for blade in samples.blades])
+    if not (final and _is_still(samples, fit, reference, angles)):
+        return _restore(samples, fit, radius, reference, fixed=False)
+    fit = replace(fit, poses=0 * fit.poses)
+    for _ in range(2):
+        fit = in_batch(refit, samples.central(radius + RIM + 3), fit, radius=radius)
+    return _restore(samples, fit, radius, reference, fixed=True)
+
+
+def physics_in(samples: Samples, poses: np.ndarray, reference: int = 0) -> Physics:
+    """Fit the physics of combined blades whose (shot, 3) poses are known."""
+    radii = radii_for(samples, USUAL_RADIUS)
+    fit = refine(
+        samples, BladeFit.first(samples).following(poses[:0], poses), [*radii, radii[-1]], 1, fixed=True
+    )
+    return _restore(samples, fit, radii[-1], reference, fixed=True)[1]
+
+
+def _restore(
+    samples: Samples, fit: BladeFit, radius: int, reference: int, fixed: bool
+) -> tuple[np.ndarray, Physics]:
+    poses, fat_mm, decay = fit.poses, np.zeros(()), float(fit.deviations[2:].max())
+    decay *= decay > LEAST_DECAY
+    if fit.deviations[1] > LEAST_FAT:
+        central = samples.central(radius + RIM + 3)
+        shift_mm, fat_mm = in_batch(_water_and_fat, central, fit, radius=radius, fixed=fixed)
+        poses = poses + along_readouts(shift_mm, np.array([blade.angle for blade in samples.blades]))
+    if fit.weights[0] < OUTLIER_WEIGHT and _motion_px(relative_to(poses, 1)[:1], samples) < DOUBTFUL_POSE_PX:
+        poses = np.concatenate([poses[1:2], poses[1:]])  # a first blade without a dummy repetition
+
+    fit = replace(fit, shading=_shading_by_pose(fit, reference, samples.grid.fov_mm[0]))
+    blades = in_batch(_at_echo_time, samples, fit, radius=radius, decays=decay > 0)
+    if abs(fat_mm) > FAT_SHARE * samples.chemical_shift_mm > 0:
+        weighted = replace(samples.weighted(fit.weights), data=blades[None])
+        blades = in_batch(without_fat_shift, weighted, poses, np.copysign(samples.chemical_shift_mm, fat_mm))
+    residue = samples.data[0] - blades * namespace(blades).asarray(fit.gains[:, None], np.float32)
+    # Lines near the echo time count for more, as far as tissues differ in their decay.
+    line_weights = LEAST_WEIGHT + (1 - LEAST_WEIGHT) * np.exp(
+        -decay * (np.array(samples.echoes) / ECHO_WINDOW) ** 2
+    )
+    gains = np.broadcast_to(fit.gains, (len(poses), len(fit.gains)))
+    return relative_to(poses, reference), Physics(gains, residue, line_weights)
+
+
+def _shading_by_pose(fit: BladeFit, reference: int, fov_mm: float) -> np.ndarray:
+    """Keep the part of the shading that follows the pose, counted from the reference's: the rest fits errors.
+
+    An outlier, whose contrast may differ, keeps all its own.
+    """
+    moves = (fit.poses - fit.poses[reference]) * (256 / fov_mm, 256 / fov_mm, 100)  # about in pixels
+    design = np.c_[np.ones(len(moves)), moves]
+    weighted = design.T * fit.weights
+    line = np.linalg.solve(weighted @ design + np.diag([1e-9, 1, 1, 1]), weighted @ fit.shading)
+    # The line counts only as far as its F statistic exceeds that of chance.
+    fitted = design @ line
+    explained, left = (
+        fit.weights @ energy(part, 1) for part in (fitted - fitted.mean(0), fit.shading - fitted)
+    )
+    share = np.clip(ratio(explained / 3, left / max(len(moves) - 4, 1)) - 1.2, 0, 1)
+    return np.where(fit.weights[:, None] < OUTLIER_WEIGHT, fit.shading - line[0], share * moves @ line[1:])
+
+
+def _motion_px(poses: np.ndarray, samples: Samples) -> float:
+    return float(
+        displacement_mm(poses, HEAD_RADIUS * samples.grid.fov_mm[0]).max() / samples.grid.spacing_mm[0]
+    )
+
+
+def _is_still(samples: Samples, fit: BladeFit, reference: int, angles: np.ndarray) -> bool:
+    inliers = fit.weights >= OUTLIER_WEIGHT
+    poses, pattern = relative_to(fit.poses, reference), along_readouts(np.ones(()), angles)
+    poses, pattern = poses[inliers], (pattern - pattern[reference])[inliers]
+    if (
+        _motion_px(poses - pattern * np.vdot(pattern, poses) / max(np.vdot(pattern, pattern), 1e-9), samples)
+        > NEARLY_STILL_PX
+    ):
+        return False
+    motion = RigidMotion(np.where(inliers[:, None], relative_to(fit.poses, reference), 0))
+    return not is_supported(*motion.misfits(samples.weighted(fit.weights, fit.gains[None])), len(inliers))
+
+
+def _water_and_fat(
+    samples: Samples, fit: BladeFit, *, radius: int, fixed: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the shift of the poses along the readouts, and how far the strongest edges are then displaced."""
+    overlap, deviations = overlap_of(samples, fit, radius), fit.deviations.clip(0.02)
+    deviations[:, 1] *= 2  # a tight prior would pull the displacement toward whatever the poses follow
+    model = regularised_fit(overlap, fit.weights, samples.noise, deviations)[0]
+    shift_mm, angles = np.zeros(len(fit.poses)), np.array([blade.angle for blade in samples.blades])
+    if not fixed:
+        shift_mm = water_shift_mm(
+            overlap, model, fit.poses, angles, samples.chemical_shift_mm, samples.grid.spacing_mm[0]
+        )
+    return shift_mm, Edges.of(overlap, model, shift_mm, LINEAR_RADIUS).strongest_mm()
+
+
+def _at_echo_time(samples: Samples, fit: BladeFit, *, radius: int, decays: bool) -> Array:
+    """Give blades (image, shot, line, sample) without line gains, shading, and each tissue's own decay."""
+    blades = levelled(samples, fit)
+    if not decays:
+        return blades
+    shape = central_shape(samples, radius)
+    terms = predicted_terms(fit.spectra, samples, fit.poses, shape)[:, 2:].sum(1)
+    return blades - centred(terms, blades.shape[-2:])

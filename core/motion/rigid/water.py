@@ -1,0 +1,128 @@
+"""Telling water from fat, so that poses follow the water.
+
+If every blade is shifted along its own readout by the same amount, the blades agree as well as before: all
+tissue merely seems displaced by that much. So the overlap cannot fix this one number, and a fit settles on
+the brightest edges, which are fat. It is fixed here by the edges deep inside the object, which are water; by
+the chemical shift that the header implies; and by the patient, who does not move with the angle of the
+blades.
+"""
+
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, scipy_module, to_host
+from mocostream.core.batching import each_image
+from mocostream.core.fourier import to_image
+from mocostream.core.motion.overlap import ALONG, Overlap, PointwiseFit, as_parts
+
+EDGE_WIDTH = 1 / 64
+"""Edges are compared over this share of the field of view."""
+SCALP_DEPTH = 0.06
+"""Fat lies mostly within this share of the field of view from the skin."""
+AGREEMENT = 0.3
+"""An edge that is displaced by this many pixels counts half as one that stands still."""
+PATIENT_SHARE, FAT_IS_BRIGHTEST = 0.1, 0.15
+"""These weigh steadier poses, and the expectation that fat has the strongest edges, against that agreement.
+
+They were chosen on 24 simulated heads of four contrasts.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """These are local sums (image, y, x) of products of the gradients of the object and of its
+    displacement.
+    """
+
+    energy: Array
+    moment: Array
+    scatter: Array
+    brightness: Array
+
+    @staticmethod
+    def of(overlap: Overlap, model: PointwiseFit, shift_mm: np.ndarray, radius: float = inf) -> "Edges":
+        """Give the edges as they are once each image's blades are moved by `shift_mm` along
+        their readouts.
+        """
+        xp, disc, ndimage = namespace(overlap.values), overlap.disc, scipy_module("ndimage", overlap.values)
+        radians_per_mm = 2 * np.pi * ALONG / disc.grid.fov_mm[0]
+        moved = overlap.values * phasor(
+            overlap.terms[:, 1] * each_image(radians_per_mm * shift_mm, overlap.values)
+        )
+        spectra = model.coefficients(as_parts(moved))[:, :2] * xp.asarray(
+            [[1], [1j / radians_per_mm]], np.complex64
+        )
+        window = xp.cos(np.pi / 2 * (disc.distance / min(radius, disc.radius)).clip(0, 1)).clip(0) ** 1.5
+        window *= xp.sqrt(disc.distance)  # shading mimics the coarsest displacements
+        # The two components of a gradient travel as the real and the imaginary part of one image.
+        kx, ky = disc.grid.frequencies(xp)
+        gradients = to_image(disc.unpack(spectra * window) * (1j * kx - ky))
+        plain, displaced = gradients[:, 0], gradients[:, 1]
+        products = xp.stack([energy(plain, ()), (plain.conj() * displaced).real, energy(displaced, ())])
+        sums = ndimage.gaussian_filter(products, (0, 0, *[EDGE_WIDTH * disc.grid.shape[0]] * 2))
+        brightness = abs(to_image(disc.unpack(spectra[:, 0] * xp.exp(-((disc.distance / 12) ** 2)))))
+        return Edges(sums[0], sums[1], sums[2], brightness)
+
+    @property
+    def displacement_mm(self) -> Array:
+        return ratio(self.moment, self.energy)
+
+    def strongest_mm(self) -> np.ndarray:
+        """Give (image,) the displacement of the strongest edges."""
+        share = ratio(self.energy, self.energy.max((1, 2), keepdims=True))
+        return to_host(ratio((share * self.moment).sum((1, 2)), (share * self.energy).sum((1, 2)))).astype(
+            float
+        )
+
+    def interior(self) -> Array:
+        level = ratio(energy(self.brightness, (1, 2)), self.brightness.sum((1, 2)))[:, None, None]
+        width = 2 * round(SCALP_DEPTH * self.brightness.shape[1]) + 1
+        tissue = (self.brightness > 0.15 * level).astype(np.float32)
+        return scipy_module("ndimage", tissue).minimum_filter(tissue, (1, width, width))
+
+
+def along_readouts(shift_mm: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Give the (..., shot, 3) poses that shift each blade along its own readout."""
+    return shift_mm[..., None, None] * np.stack([np.cos(angles), np.sin(angles), 0 * angles], -1)
+
+
+def water_shift_mm(
+    overlap: Overlap,
+    model: PointwiseFit,
+    poses: np.ndarray,
+    angles: np.ndarray,
+    chemical_shift_mm: float,
+    pixel_mm: float,
+) -> np.ndarray:
+    """Give (image,) how far to shift the `poses` along the readouts, so that they follow the water."""
+    first = Edges.of(overlap, model, np.zeros(len(poses)))
+    interior, axes = first.interior(), (1, 2)
+    candidates = first.strongest_mm() + chemical_shift_mm * np.array([[0], [-1], [1]])
+    scores = []
+    for shift_mm in candidates:
+        agreeing = 1 / (
+            1 + (Edges.of(overlap, model, shift_mm).displacement_mm / (AGREEMENT * pixel_mm)) ** 2
+        )
+        moves = np.diff((poses + along_readouts(shift_mm, angles))[..., :2] / pixel_mm, axis=1)
+        steadiness = -np.log(energy(moves, 2) + 0.03**2).mean(1)
+        scores.append(
+            to_host(ratio((interior * agreeing).sum(axes), interior.sum(axes))) + PATIENT_SHARE * steadiness
+        )
+    scores[0] -= FAT_IS_BRIGHTEST
+    shift_mm = candidates[np.argmax(scores, 0), np.arange(len(poses))]
+
+    for _ in range(2):
+        edges, change = Edges.of(overlap, model, shift_mm), 0
+        displacement = edges.displacement_mm
+        precision = interior / (
+            (ratio(edges.scatter, edges.energy) - displacement**2).clip(0) + (0.05 * pixel_mm) ** 2
+        )
+        for _ in range(4):
+            weights = precision / (1 + (2 * (displacement - change) / pixel_mm) ** 2)
+            change = ratio(
+                (weights * displacement).sum(axes, keepdims=True), weights.sum(axes, keepdims=True)
+            )
+        shift_mm = shift_mm + to_host(change).ravel()
+    return shift_mm
