@@ -35,6 +35,7 @@ class Lanes:
         self._backlog, self._outlet = Buffer(), Outlet(in_order)
         self._workers: dict[Worker, Thread] = {}
         self._routes: dict[Key, _Route] = {}
+        self._closed: dict[Key, _Route] = {}
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
         start_feeding(self._outlet.channel, lambda: self._dispatch(stream))
@@ -89,12 +90,15 @@ class Lanes:
         if worker is None or (worker.load() and len(self._workers) < self._cores.workers):
             worker = Worker(self._cores, self._outlet)
             self._workers[worker] = start_feeding(self._outlet.channel, worker.work)
+        self._closed = {other: route for other, route in self._closed.items() if not route.lane.finished}
         lane = Lane(self._run_on_gpu if self._cores.device == "cuda" else self._run, Channel(self._backlog))
+        if earlier := self._closed.pop(name, None):  # an image that supersedes another must leave after it
+            worker, lane.follows = earlier.worker, earlier.lane
         worker.adopt(lane)
         return self._routes.setdefault(name, _Route(worker, lane))
 
     def _close(self, name: Key) -> None:
-        route = self._routes.pop(name)
+        route = self._closed[name] = self._routes.pop(name)
         self._outlet.expect(route.lane)
         route.lane.inbox.close()
         route.worker.wake()

@@ -52,10 +52,14 @@ class Lane:
         self.call: Call | None = None
         """The lane waits for the result of this call or, without one, for its inbox."""
         self.calls, self.seconds = 0, 0.0
+        self.follows: Lane | None = None
+        """The lane starts once this one, of the same worker, has finished."""
         self._greenlet: greenlet | None = None
 
     @property
     def has_work(self) -> bool:
+        if self.follows and not self.follows.finished:
+            return False
         return not self.finished and (self.call is not None or self.inbox.ready())
 
     @property

@@ -29,7 +29,6 @@ from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.blades.shading import TERMS, basis
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
 from mocostream.core.grid import Grid
-from mocostream.core.operators.fields import linear_resize
 from mocostream.core.operators.sampling import OffGridSampling
 from mocostream.core.poses import turn, undo_poses
 
@@ -178,7 +177,7 @@ def combine(
     spread = (1 - ratio(alike, (tissue[:, 1:] * tissue[:, :-1]).sum(PLANE))).clip(0) * (
         maps.shape[2] ** 2 / (2 * np.pi**2)
     )
-    shading, maps = linear_resize(ratio(received, tissue), wide), resample(maps, wide)
+    shading, maps = resample(ratio(received, tissue), wide).real, resample(maps, wide)
     image = (maps.conj() * to_image(centred(data, wide))).sum(1) * ratio(
         shading, root_sum_of_squares(maps, 1)
     )

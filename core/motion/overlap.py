@@ -60,7 +60,7 @@ class HalfDisc:
 
     def pack(self, spectra: Array) -> Array:
         """Take centred spectra (..., y, x) of any size to (..., point)."""
-        return centred(spectra, self.grid.shape).reshape(*spectra.shape[:-2], -1)[..., self._cells]
+        return centred(spectra, self.grid.shape).reshape(*spectra.shape[:-2], -1).take(self._cells, -1)
 
     def unpack(self, values: Array) -> Array:
         spectra = self._xp.zeros((*values.shape[:-1], self.grid.shape[0] ** 2), np.complex64)
@@ -68,8 +68,9 @@ class HalfDisc:
         return spectra.reshape(*values.shape[:-1], *self.grid.shape)
 
     def ring_mean(self, weighted: Array, weights: Array) -> Array:
-        """Give, at each point, the weighted mean over the points at about the same distance."""
-        return ratio(weighted @ self._rings, weights @ self._rings) @ self._rings.T * np.pi**-0.5
+        """Give (image, 1, point) the mean over all shots and the points at about the same distance."""
+        weighted, weights = (values.sum(1, keepdims=True) @ self._rings for values in (weighted, weights))
+        return ratio(weighted, weights) @ self._rings.T * np.pi**-0.5
 
 
 half_disc = lru_cache(32)(HalfDisc)
@@ -171,7 +172,7 @@ class Overlap:
         decay = LinearInterpolation(abs(across)[None], decay.shape[1:]).forward(xp.asarray(decay))
         terms = xp.stack([xp.ones_like(along), along / ALONG, *decay], 1)
         known = disc.pack(spectra) * _phases(terms)
-        interpolated = disc.ring_mean((coverage * energy(values, ())).sum(1), coverage.sum(1))[:, None]
+        interpolated = disc.ring_mean(coverage * energy(values, ()), coverage)
         uncertainty = (
             interpolated * (INNER_ERROR + EDGE_ERROR * (abs(across) - lines / 2 + 2).clip(0, 2) / 2) ** 2
         )
@@ -241,8 +242,8 @@ def regularised_fit(
     """
     xp = namespace(overlap.values)
     counted = overlap.coverage * xp.asarray(weights[..., None], np.float32)
-    power = overlap.disc.ring_mean((counted * energy(overlap.values, ())).sum(1), counted.sum(1))
-    power = (power + 1e-9 * power.max(-1, keepdims=True))[:, None]
+    power = overlap.disc.ring_mean(counted * energy(overlap.values, ()), counted)
+    power = power + 1e-9 * power.max(-1, keepdims=True)
     squares = xp.asarray(deviations[..., None] ** 2, np.float32)
     precision = ratio(
         counted,

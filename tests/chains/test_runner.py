@@ -102,7 +102,7 @@ def test_threads_and_buffers_do_not_change_a_result(monkeypatch):
     expected = reconstruct(simulated_messages(scan), device="cpu", threads=1)
     monkeypatch.setattr(channel, "BUFFER_BYTES", 1)
     found = reconstruct(simulated_messages(scan), device="cpu", threads=3)
-    assert relative_error(found.corrected, expected.corrected) < 5e-4  # batches round differently
+    assert relative_error(found.corrected, expected.corrected) < 1e-4  # batches may round differently
     assert image_error(found, scan) < 0.03
 
 

@@ -50,7 +50,7 @@ class Lattice:
         along_x, along_y = phasor(radians_per_k * k.T[:, None])
         products = (predicted.conj() * (weights * data)[..., None, :])[..., None, :] * along_y
         # Re(a b) is the real dot product of a with conj(b), which halves the work.
-        real_pairs = xp.ascontiguousarray(products).reshape(-1, len(k)).view(xp.float32)
+        real_pairs = xp.ascontiguousarray(products).reshape(*data.shape[:-1], -1, len(k)).view(xp.float32)
         overlap = real_pairs @ xp.ascontiguousarray(along_x.conj()).view(xp.float32).T
         root = xp.sqrt(weights)
         constant = energy(predicted * root, -1) + energy(data * root, -1)[..., None]

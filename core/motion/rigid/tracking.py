@@ -41,7 +41,7 @@ def magnitude_spectrum(data: Array, blade: BladeGeometry) -> tuple[Array, Array,
     """
     xp, disc = namespace(data), CentralDisc(blade)
     half, k, weights = _half_disc(disc.geometry.grid, disc.radius, xp)
-    spectrum = to_kspace(root_sum_of_squares(disc.images(data), 1)).reshape(len(data), -1)[:, half]
+    spectrum = to_kspace(root_sum_of_squares(disc.images(data), 1)).reshape(len(data), -1).take(half, 1)
     spectrum = ratio(spectrum, xp.sqrt(energy(spectrum * xp.sqrt(weights), 1))[:, None])
     return turn(k, xp.asarray(blade.angle, xp.float32)), spectrum, weights
 
