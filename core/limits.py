@@ -9,6 +9,10 @@ SAMPLES = 2**15
 MATRIX = 2048
 """Pixels along one axis."""
 VOXELS = 2**27
+SMALL_IMAGE = 2**20
+"""An image with more pixels than this must stay in proportion to its data, by the next two limits."""
+PIXELS_PER_SAMPLE = 128
+INTERPOLATION = 32
 SHOTS = 1024
 """In one image."""
 OPEN_IMAGES = 2048

@@ -19,6 +19,19 @@ def whitening(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return forward.astype(np.complex64), inverse.astype(np.complex64)
 
 
+def sound_noise(samples: np.ndarray) -> np.ndarray | None:
+    """Give a noise readout's (coil, sample) data without its spikes, or None if it is not noise.
+
+    Gaussian noise exceeds 25 times its median power once in 3e7 samples. An echo, a tone or an offset is
+    like itself from one sample to the next, which noise behind a receiver's filter is not.
+    """
+    powers = abs(samples) ** 2
+    typical = np.median(powers, 1, keepdims=True)
+    kept = samples[:, ((powers <= 25 * typical) | (typical == 0)).all(0)]
+    likeness = abs((kept[:, 1:] * kept[:, :-1].conj()).sum(1)).sum()
+    return kept if kept.shape[1] > 0.9 * samples.shape[1] and likeness < 0.7 * energy(kept) else None
+
+
 def noise_level(data: np.ndarray, measured: np.ndarray) -> float:
     """The standard deviation of a sample's noise in readouts (coil, line, sample), without a noise scan.
 

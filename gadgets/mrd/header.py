@@ -1,5 +1,6 @@
 """The XML header of a scan, read leniently: only the elements that are asked for must be right."""
 
+from math import isfinite
 from xml.etree import ElementTree
 
 from mocostream.core import limits
@@ -32,3 +33,12 @@ class Header:
     def text(self, path: str) -> str:
         """The text at a path such as "subjectInformation/patientID", or "" where there is none."""
         return self.root.findtext(path, "").strip()
+
+
+def number(element: ElementTree.Element, path: str, default: float) -> float:
+    """Read the number at `path`, or give `default` where there is none."""
+    try:
+        value = float(element.findtext(path, ""))
+    except ValueError:
+        return default
+    return value if isfinite(value) else default

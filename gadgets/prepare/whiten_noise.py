@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mocostream.core.coils.prewhitening import whitening
+from mocostream.core.coils.prewhitening import sound_noise, whitening
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Header, Message, Noise, Notice, Readouts
+from mocostream.gadgets.mrd.header import number
 from mocostream.gadgets.mrd.records import Flag, flagged
-from mocostream.gadgets.sorting.encoding import number
-from mocostream.gadgets.sorting.screening import check_size, image_data, kept_samples
+from mocostream.gadgets.sorting.screening import check_size, has_block_of_zeros, image_data, kept_samples
 
 FEWEST_SAMPLES = 32
 SAMPLES_PER_COIL = 10
@@ -24,13 +24,19 @@ class _NoiseScan:
     products: np.ndarray
     dwell_us: float
     samples: int = 0
+    rejected: int = 0
+    """This many samples were in readouts that hold more than noise."""
 
     def add(self, head: np.ndarray, data: np.ndarray) -> None:
         data = data[:, kept_samples(head, data.shape[1])]
-        if np.isfinite(data).all() and data.any():
-            data = data.astype(complex)
-            self.products += data @ data.conj().T * _ratio(float(head["sample_time_us"]), self.dwell_us)
-            self.samples += data.shape[1]
+        if not (np.isfinite(data).all() and data.any()):
+            return
+        noise = sound_noise(data.astype(complex))
+        if noise is None:
+            self.rejected += data.shape[1]
+        else:
+            self.products += noise @ noise.conj().T * _ratio(float(head["sample_time_us"]), self.dwell_us)
+            self.samples += noise.shape[1]
 
 
 def _ratio(dwell_us: float, other_us: float) -> float:
@@ -60,6 +66,8 @@ class WhitenNoise(Gadget):
                 yield message
                 continue
             check_size(message)
+            if (damaged := has_block_of_zeros(message.data)).any():  # whitening would hide the block
+                message = replace(message, data=np.where(damaged[:, None, None], 0, message.data))
             heads, coils = message.heads, message.data.shape[1]
             if not imaging and message.data.size:
                 first = int(np.append(image_data(message, header), True).argmax())
@@ -70,7 +78,9 @@ class WhitenNoise(Gadget):
                         )
                     scans[coils].add(heads[row], message.data[row])
                 imaging = first < len(heads)
-                if imaging and coils in scans and scans[coils].samples >= FEWEST_SAMPLES:
+                if imaging and coils in scans and scans[coils].rejected > scans[coils].samples:
+                    yield Notice("the noise scan holds signal or interference, and is not used")
+                elif imaging and coils in scans and scans[coils].samples >= FEWEST_SAMPLES:
                     matrix, colouring = whitening(_covariance(scans[coils], heads[first], header))
                     yield Noise(colouring)
                 elif imaging and any(scan.samples for scan in scans.values()):

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from mocostream.gadgets.mrd.records import Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import PARALLEL, ReadoutAngles
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
 from mocostream.gadgets.sorting.layout import Layout, like_imaging, straight_lines
+from mocostream.gadgets.sorting.proportion import check_proportion
 from mocostream.gadgets.sorting.raster import BladeLine
+from mocostream.gadgets.sorting.receiver import Receiver
+from mocostream.gadgets.sorting.repeats import check_repeats
 from mocostream.gadgets.sorting.screening import Lines
-from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
+from mocostream.gadgets.sorting.sorter import OpenImage, Sorter
 
 
 @dataclass
@@ -41,6 +45,10 @@ class _Image(OpenImage):
     directions: dict[int, complex] = field(default_factory=dict)
     """For each value of a counter that was taken out of the key."""
     angles: list[float] = field(default_factory=list)
+    energies: dict[tuple[int, int], float] = field(default_factory=dict)
+    """The first blade of each average and direction had this energy."""
+    repeats: list[float] = field(default_factory=list)
+    """Later ones had this many times as much."""
     closed: int = 0
     averages: Counter[int] = field(default_factory=Counter)
     last_flags: int = 0
@@ -60,6 +68,8 @@ class BladeSorter(Sorter[_Image]):
         super().__init__(layout, angles, receiver, layout.counting.counters)
         self._raster, self._counting = layout.raster, layout.counting
         self._grid = self._raster.image_grid(self._encoding)
+        # The fewest blades that give an image are three.
+        check_proportion(self._grid, self._encoding.output, 3 * prod(self._raster.grid.shape))
         self._borrowed = [name for name in self._counting.counters if name in IMAGE_COUNTERS]
         self._clock = 0
         self._interleaved = False
@@ -198,11 +208,22 @@ class BladeSorter(Sorter[_Image]):
             return
         image.lost_lines += max(0, raster.imaging_lines - imaging) + len(lines) - len(rows)
         image.angles.append(angle)
-        yield from self._condition(image, samples)
+        yield from self._condition(image, [samples])
+        self._check_repeat(image, blade, angle, float(samples.powers.sum()))
         if image.sent >= limits.SHOTS:
             raise Refusal(f"{image.key} has more than {limits.SHOTS} shots")
         expected = None if self.late or self.only else self._counting.expected
         yield from self._shot(image, self._grid, expected, samples)
+
+    def _check_repeat(self, image: _Image, blade: _Blade, angle: float, energy: float) -> None:
+        """A first blade without a dummy repetition is brighter too, so it takes three repeats to tell."""
+        name = blade.average, round(angle % (2 * np.pi) / PARALLEL)
+        if name in image.energies and energy > 0:
+            image.repeats.append(energy / image.energies[name])
+            if len(image.repeats) == 3:
+                check_repeats(image.key, self._encoding, image.repeats)
+        elif energy > 0:
+            image.energies[name] = energy
 
     def _flush(self, image: _Image) -> Iterator[Message]:
         for blade in image.waiting:

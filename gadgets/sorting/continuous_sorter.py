@@ -12,8 +12,10 @@ from mocostream.gadgets.mrd.records import PARTITION
 from mocostream.gadgets.sorting.angles import ReadoutAngles
 from mocostream.gadgets.sorting.layout import Layout
 from mocostream.gadgets.sorting.physiology import Physiology
+from mocostream.gadgets.sorting.proportion import check_proportion
+from mocostream.gadgets.sorting.receiver import Receiver
 from mocostream.gadgets.sorting.screening import Lines
-from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
+from mocostream.gadgets.sorting.sorter import OpenImage, Sorter
 from mocostream.gadgets.sorting.stacking import Row, rows_of, stack_rows
 
 CHUNK_READOUTS = 256
@@ -69,8 +71,10 @@ class ContinuousSorter(Sorter[_Image]):
         image.nbytes += samples.data.nbytes
         if image.nbytes > limits.IMAGE_BYTES:
             raise Refusal(f"{image.key} has more than {limits.IMAGE_BYTES >> 30} GB of raw data")
-        yield from self._condition(image, samples)
+        yield from self._condition(image, [samples])
         grid = image.view.grid if image.view else self._grid_of([samples], rows)
+        if until == np.inf:
+            check_proportion(grid, self._encoding.output, image.nbytes // samples.data[:, 0, 0].nbytes)
         clock = self.layout.clock
         traces = self._physiology.traces(image.sent_until, until, image.began, image.key.slice, clock)
         image.sent_until = rows[-1].time[1]

@@ -8,7 +8,7 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.mrd.header import Header
 
-HEADER_SETTINGS = ("fourier_sign", "trajectory_scale", "blade_counter")
+HEADER_SETTINGS = ("fourier_sign", "trajectory_scale", "blade_counter", "readout_oversampling")
 BladeCounter = Literal[
     "auto",
     "none",
@@ -50,6 +50,10 @@ class Conventions(Gadget):
     `angle_step_deg` advances whenever the lines start over."""
     trajectory_scale: float | None = Field(None, ge=1e-9, le=1e9)
     """Cycles per metre in one unit of the stored trajectory; by default it follows from the header."""
+    readout_oversampling: float | None = Field(None, ge=1, le=8)
+    """The field of view of a readout over that of `reconSpace`; by default it follows from the header."""
+    line_step: int | None = Field(None, ge=1, le=16)
+    """The acceleration, for files without a trajectory whose header and line counter hide skipped lines."""
     fourier_sign: int | None = Field(None, ge=-1, le=1)
     """The sign in a sample's exp(+-2 pi i k.x): by default the header's, or else -1. The wrong one turns the
     image by 180 degrees."""

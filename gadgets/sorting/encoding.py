@@ -1,7 +1,7 @@
 """What the XML header says about one encoding."""
 
 from dataclasses import dataclass
-from math import isfinite, prod
+from math import prod
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -10,11 +10,15 @@ import numpy as np
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
-from mocostream.gadgets.mrd.header import Header
-from mocostream.gadgets.mrd.records import LINE, PARTITION
+from mocostream.gadgets.mrd.header import Header, number
+from mocostream.gadgets.mrd.records import COUNTER_NAMES, LINE, PARTITION, counter
+from mocostream.gadgets.sorting.conventions import Conventions
+from mocostream.gadgets.sorting.unsupported import check_header
 
 ASK_FOR_SCALE = "set accumulate_shots.trajectory_scale to the cycles per metre in one unit of the trajectory"
 PROTON_HZ_PER_T = 42.577e6
+SMALLEST_FOV_MM = 1.5
+"""Microscopy coils see more than this, and no bore is as many metres wide, even with oversampling."""
 
 
 class Limit(NamedTuple):
@@ -53,6 +57,12 @@ class HeaderEncoding:
     repetition_s: float
     """This is TR, or 0 if the header does not give it."""
     larmor_hz: float
+    echo_times: int
+    """The header lists this many."""
+    readout_oversampling: float | None
+    """It is set if the user has stated it."""
+    weightings: tuple[str, int] | None
+    """This counter numbers diffusion weightings, and becomes part of `set`, which had this many values."""
 
     @property
     def axes(self) -> int:
@@ -62,8 +72,18 @@ class HeaderEncoding:
     def output(self) -> Grid:
         return checked_grid(self.recon.matrix[: self.axes], self.recon.fov[: self.axes])
 
-    def limit(self, counter: str) -> Limit:
-        return self.ranges.get(counter, Limit())
+    def limit(self, name: str) -> Limit:
+        return self.ranges.get(name, Limit())
+
+    def move_weightings(self, heads: np.ndarray) -> None:
+        """Renumber readouts in place, so that each diffusion weighting is a `set` of its own."""
+        if self.weightings:
+            name, sets = self.weightings
+            moved = counter(heads, "set") + sets * counter(heads, name)
+            if counter(heads, "set").max() >= sets or moved.max() >= 2**16:
+                raise Refusal(f"{name} counts diffusion weightings, and set exceeds its limit in the header")
+            heads["idx"]["set"] = moved
+            (heads["idx"]["user"][:, int(name[-1])] if name.startswith("user") else heads["idx"][name])[:] = 0
 
     def check_reach(self, reach: float) -> None:
         """Refuse samples whose largest |k|, in cycles/mm, cannot be that of this encoding."""
@@ -73,11 +93,11 @@ class HeaderEncoding:
                 f"samples lie {reach / edge:.3g} times beyond the header's resolution: {ASK_FOR_SCALE}"
             )
 
-    def middle(self, counter: str) -> int:
+    def middle(self, name: str) -> int:
         """The value of a Cartesian scan's line or partition counter at k = 0."""
-        limit = self.limit(counter)
+        limit = self.limit(name)
         if limit.size == 1:
-            return int(self.encoded.matrix[1 + (LINE, PARTITION).index(counter)]) // 2
+            return int(self.encoded.matrix[1 + (LINE, PARTITION).index(name)]) // 2
         return limit.centre if limit.first < limit.centre <= limit.last else limit.first + limit.size // 2
 
 
@@ -92,36 +112,60 @@ def checked_grid(matrix: np.ndarray, fov: np.ndarray) -> Grid:
     return Grid(shape, tuple(float(length) for length in fov[::-1]))
 
 
-def read_encoding(header: Header, index: int) -> HeaderEncoding:
+def read_encoding(header: Header, index: int, conventions: Conventions) -> HeaderEncoding:
     elements = header.root.findall("encoding")
     if index >= len(elements):
         raise Refusal(f"readouts refer to encoding {index}, but the header describes {len(elements)}")
     element = elements[index]
+    check_header(header, element)
     encoded = _space(element, "encodedSpace" if element.find("encodedSpace") is not None else "reconSpace")
     recon = _space(element, "reconSpace") if element.find("reconSpace") is not None else encoded
-    checked_grid(*recon)
-    checked_grid(encoded.matrix / (4, 2, 1), encoded.fov)  # leaves room for oversampling
-    ranges = {}
+    trajectory = element.findtext("trajectory", "").strip().lower() or "cartesian"
+    ranges, cartesian = {}, trajectory == "cartesian"
     for entry in element.iterfind("encodingLimits/*"):
         first, last, centre = (int(number(entry, tag, 0)) for tag in ("minimum", "maximum", "center"))
         if 0 <= first <= last < 2**16:
             ranges[entry.tag.replace("encoding_step", "encode_step")] = Limit(first, last, centre)
+    # Converters write two partitions, or more, for scans that have none.
+    one_partition = ranges.get(PARTITION, Limit()).size == 1
+    if one_partition and (
+        encoded.matrix[2] == 2 or (recon.matrix[2] == 1 and PARTITION in ranges and cartesian)
+    ):
+        encoded.matrix[2] = recon.matrix[2] = 1
+    checked_grid(*recon)
+    checked_grid(encoded.matrix / (4, 2, 1), encoded.fov)  # leaves room for oversampling
+    weightings = _weighting_counter(header, conventions)
+    sets = ranges.get("set", Limit()).last + 1
+    if weightings:
+        ranges["set"] = Limit(0, sets * (ranges.pop(weightings, Limit()).last + 1) - 1)
     lines, partitions = (
         max(1, int(number(element, f"parallelImaging/accelerationFactor/kspace_encoding_step_{step}", 1)))
         for step in (1, 2)
     )
     mode = element.findtext("parallelImaging/calibrationMode", "").strip()
-    trajectory = element.findtext("trajectory", "").strip().lower() or "cartesian"
     return HeaderEncoding(
         encoded=encoded,
         recon=recon,
         ranges=ranges,
         trajectory=trajectory,
-        acceleration=(lines, partitions),
+        acceleration=(conventions.line_step or lines, partitions),
         separate_calibration=mode in ("separate", "external"),
         repetition_s=max(0, number(header.root, "sequenceParameters/TR", 0)) / 1000,
         larmor_hz=_larmor_hz(header),
+        echo_times=len({entry.text for entry in header.root.iterfind("sequenceParameters/TE")}),
+        readout_oversampling=conventions.readout_oversampling,
+        weightings=(weightings, sets) if weightings else None,
     )
+
+
+def _weighting_counter(header: Header, conventions: Conventions) -> str | None:
+    """Name the counter of diffusion weightings, if it would not keep them in images of their own."""
+    name = header.text("sequenceParameters/diffusionDimension")
+    merged = {"state": ("phase",), "continuous": ("phase", "repetition")}.get(conventions.shot, ())
+    kept_apart = name in ("slice", "contrast", "set", "phase", "repetition") and name not in merged
+    if name and name not in COUNTER_NAMES[2:]:
+        raise Refusal(f"the header's diffusionDimension, {name[:40]!r}, is no counter")
+    return None if kept_apart else name or None
 
 
 def _larmor_hz(header: Header) -> float:
@@ -131,21 +175,17 @@ def _larmor_hz(header: Header) -> float:
     return stated if stated > 1e4 else max(0, field_t * PROTON_HZ_PER_T or stated * 1e6)
 
 
-def number(element: Element, path: str, default: float) -> float:
-    """The number at `path`, or `default` where there is none."""
-    try:
-        value = float(element.findtext(path, ""))
-    except ValueError:
-        return default
-    return value if isfinite(value) else default
-
-
 def _space(element: Element, name: str) -> Space:
     matrix, fov = (
         np.array([number(element, f"{name}/{part}/{axis}", 0) for axis in "xyz"])
         for part in ("matrixSize", "fieldOfView_mm")
     )
     matrix[2], fov[2] = max(matrix[2], 1), fov[2] if fov[2] > 0 or matrix[2] > 1 else 1
-    if matrix.min() < 1 or not 1e-3 < fov.min() <= fov.max() < 1e5:
+    if matrix.min() < 1 or not 1e-4 < fov.min() <= fov.max() < 1e5:
         raise Refusal(f"the header's {name} lacks a usable matrixSize or fieldOfView_mm")
+    if fov[:2].max() < SMALLEST_FOV_MM:
+        raise Refusal(
+            f"the header's {name} has a field of view of {fov[0]:g} x {fov[1]:g} mm: it seems to be in "
+            "metres, and fieldOfView_mm must be in millimetres"
+        )
     return Space(matrix.round(), fov)

@@ -182,8 +182,6 @@ def _unturned_kind(
     stacked = encoding.axes == 3 and len(np.unique(first.round(9))) > 1 + (not named)  # not a first spoke
     if not (final or stacked or (named and width > 0.7 and len(np.unique(lines)) > 48)):
         return None
-    if encoding.trajectory == "epi":
-        raise Refusal("echo-planar data need ghost and ramp corrections, which no gadget here makes")
     places = np.unique(np.stack([first.round(9), counter(heads, "slice")], -1), axis=0)
     recurring = len(places) <= len(heads) / 4
     if (counted and not named) or (width < 0.3 and recurring and encoding.axes == 2):

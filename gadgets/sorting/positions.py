@@ -9,6 +9,8 @@ from typing import Literal
 import numpy as np
 
 from mocostream.core.errors import Refusal
+from mocostream.core.faults.geometry import echo_period
+from mocostream.core.faults.spikes import power
 from mocostream.core.trajectories.resampling import NEGLIGIBLE_STEPS
 from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, counter, flagged
 from mocostream.gadgets.sorting import units
@@ -51,6 +53,8 @@ class SamplePositions:
     axes_turn_too: bool = False
     """If so, the image's x lies along the slice's first readout, wherever the trajectory puts that."""
     stored_kz: bool = False
+    blade_lines: int | None = None
+    """Where only a line counter that runs on numbers the blades, each has this many of its values."""
 
     def segments(self, heads: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first sample and the step of straight readouts, each (readout,) complex."""
@@ -90,7 +94,8 @@ class SamplePositions:
         if self.angles == "axes":
             points, angle = np.where(paths["mirrored"], points.conj(), points), angle + paths["turn"]
         elif settings.angle_step_deg is not None:
-            angle = angle + np.deg2rad(settings.angle_step_deg) * settings.angle_sign * paths["blade"]
+            number = paths["line"] // self.blade_lines if self.blade_lines else paths["blade"]
+            angle = angle + np.deg2rad(settings.angle_step_deg) * settings.angle_sign * number
         return points * np.exp(1j * angle).astype(points.dtype) if np.any(angle) else points
 
 
@@ -117,11 +122,26 @@ def find_positions(
     angles: Literal["trajectory", "axes", "settings", "none"]
     angles = "trajectory" if turns else "settings" if stepped else "axes" if axes_turn else "none"
     positions = SamplePositions(encoding, conventions, np.ones(3), angles)
+    if stepped and not paths["blade"].any():
+        positions = replace(positions, blade_lines=_blade_lines(paths, runs, encoding))
     unscaled = angles == "none" and not conventions.trajectory_scale
     if not stored or (unscaled and _follows_counters(heads, paths, encoding)):
         return replace(positions, raster=_counted(heads, paths, positions))
     both = bool(turns and axes_turn and not curved)
     return replace(positions, axes_turn_too=both, stored_kz=_holds_kz(runs, heads, encoding))
+
+
+def _blade_lines(paths: np.ndarray, runs: list[Lines], encoding: HeaderEncoding) -> int | None:
+    """Count the lines from one echo at k = 0 to the next, once there are enough."""
+    if np.ptp(paths["samples"]):
+        return None
+    period = echo_period(np.concatenate([power(run.data.swapaxes(0, 1)) for run in runs]), paths["line"])
+    if period is None:
+        return None
+    nearby = sorted((int(period), int(period) + 1), key=lambda lines: abs(lines - period))
+    return next(
+        (n for n in nearby if encoding.limit(LINE).size % n == 0 and abs(n - period) < 0.8), nearby[0]
+    )
 
 
 def scaled(positions: SamplePositions, paths: np.ndarray, runs: list[Lines], blades: bool) -> SamplePositions:
@@ -206,7 +226,13 @@ def _counted(heads: np.ndarray, paths: np.ndarray, positions: SamplePositions) -
     sample_step = 1 / units.readout_fovs(encoding, length)[0]
     raster = CounterRaster(sample_step, 1 / encoding.encoded.fov[1], encoding.middle(LINE), forward_centre)
     if positions.angles == "none":
-        return raster
+        limit, skip = encoding.limit(LINE), encoding.acceleration[0]
+        if limit.size == 1 and lines.max() >= encoding.encoded.matrix[1]:  # the matrix tells no centre
+            raster = replace(raster, centre_line=int(lines.min() + lines.max() + 1) // 2)
+        unbroken = np.ptp(lines) < len(np.unique(lines)) and not calibration_only(heads).any()
+        ranked = unbroken and 1 < limit.size <= 1.1 * encoding.encoded.matrix[1] / skip
+        counts_no_skips = ranked or positions.conventions.line_step
+        return replace(raster, line_step=raster.line_step * skip) if counts_no_skips else raster
 
     labels = direction_labels(np.angle(replace(positions, raster=raster).segments(heads, paths)[1]))
     groups = [lines[labels == label] for label in np.unique(labels)]

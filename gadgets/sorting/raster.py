@@ -18,6 +18,8 @@ from mocostream.gadgets.sorting.units import GAP_ERROR, STEP_ERROR, full_length
 
 UNEVEN_GAP = 0.35
 """Gaps between lines may miss a whole number of steps by this. A measured Philips scan's miss by 0.2."""
+SPARSEST = 16
+"""Acceleration with partial Fourier measures more than one in this many lines of a blade's raster."""
 DELAY_SAMPLES = 2
 """A gradient delay of a few microseconds moves a readout by at most this many samples."""
 
@@ -162,6 +164,10 @@ class BladeRaster:
             shape = tuple(
                 next((size for size in sizes if abs(size - found) <= 2 * slack), found)
                 for found, sizes, slack in zip(shape, usual, (1, DELAY_SAMPLES), strict=True)
+            )
+        if shape[0] > SPARSEST * len(blade) or shape[1] > SPARSEST * samples.max():
+            raise Refusal(
+                f"the {len(blade)} lines of a blade lie scattered over {shape[1]} x {shape[0]} steps"
             )
         checked_grid(np.array([shape[1] / 4, shape[0]]), np.array(fov))
         return cls(Grid(shape, fov), len(blade), sum(not line.calibration for line in blade))

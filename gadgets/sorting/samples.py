@@ -1,6 +1,6 @@
 """These are the arrays of a shot that is being made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +28,14 @@ class Samples:
     blade: BladeGeometry | None = None
     deviation: np.ndarray | None = None
     """A blade's samples lie this far from `k`: (line, sample), as along + i across in the raster's steps."""
+    powers: np.ndarray = field(init=False)
+    """They are (line, sample), summed over the channels, and are set once the spikes have gone."""
+
+    @property
+    def step(self) -> float:
+        """This is the distance between the samples of a straight line, in cycles/mm."""
+        line = self.k[self.measured.sum(1).argmax()]
+        return float(np.linalg.norm(line[-1] - line[0])) / (len(line) - 1)
 
     def true_k(self) -> np.ndarray:
         if self.deviation is None or self.blade is None:

@@ -14,12 +14,13 @@ from mocostream.gadgets.sorting.angles import ReadoutAngles
 from mocostream.gadgets.sorting.blade_sorter import BladeSorter
 from mocostream.gadgets.sorting.continuous_sorter import ContinuousSorter
 from mocostream.gadgets.sorting.conventions import Conventions
-from mocostream.gadgets.sorting.encoding import read_encoding
+from mocostream.gadgets.sorting.encoding import HeaderEncoding, read_encoding
 from mocostream.gadgets.sorting.journal import Journal
 from mocostream.gadgets.sorting.layout import Layout, LayoutFinder
 from mocostream.gadgets.sorting.physiology import Physiology
+from mocostream.gadgets.sorting.receiver import Receiver
 from mocostream.gadgets.sorting.screening import Lines, calibration_only, image_data, screen
-from mocostream.gadgets.sorting.sorter import DAMAGE, Receiver, Sorter
+from mocostream.gadgets.sorting.sorter import DAMAGE, Sorter
 from mocostream.gadgets.sorting.state_sorter import StateSorter
 
 
@@ -32,6 +33,8 @@ class ScanSorter:
         """It is set if the readouts were whitened."""
         self._header, self._conventions = header, conventions.completed_from(header)
         self._continuous = conventions.shot == "continuous"
+        self._encodings: dict[int, HeaderEncoding] = {}
+        self._channels: np.ndarray | None = None
         self._angles: dict[int, ReadoutAngles] = {}
         self._finders: dict[int, LayoutFinder] = {}
         self._damaged: dict[int, list[np.ndarray]] = {}
@@ -110,17 +113,22 @@ class ScanSorter:
 
     def _add_lines(self, lines: Lines) -> Iterator[Message]:
         index, coils = int(lines.heads["encoding_space_ref"][0]), lines.data.shape[1]
-        self._receiver = self._receiver or self._first_receiver(lines.data[0])
+        self._receiver = self._receiver or Receiver(
+            coils, self.colouring, self._conventions.fourier_sign == 1
+        )
         if coils != len(self._receiver.colouring):
             raise Refusal(f"imaging readouts change from {len(self._receiver.colouring)} to {coils} coils")
         if index not in self._angles:
             if len(self._angles) >= limits.ENCODINGS:
                 raise Refusal(f"the scan has more than {limits.ENCODINGS} encodings")
-            encoding = read_encoding(self._header, index)
+            encoding = read_encoding(self._header, index, self._conventions)
+            self._encodings[index] = encoding
             self._angles[index] = ReadoutAngles(encoding, self._conventions)
             self._finders[index] = LayoutFinder(encoding, self._conventions)
         if self._first_stamp is None and len(imaging := lines.heads[~calibration_only(lines.heads)]):
             self._first_stamp = int(imaging["acquisition_time_stamp"][0])
+        self._encodings[index].move_weightings(lines.heads)
+        self._check_channels(lines.heads)
         self._angles[index].annotate(lines)
         self._journal.add(index, lines)
         if index in self.sorters:
@@ -128,13 +136,12 @@ class ScanSorter:
         elif layout := self._finders[index].add(lines):
             yield from self._start_sorting(index, layout)
 
-    def _first_receiver(self, readout: np.ndarray) -> Receiver:
-        if self.colouring is not None:
-            return Receiver(self.colouring, 1, whitened=True)
-        magnitudes = abs(readout).max(0)
-        level = np.quantile(magnitudes[magnitudes > 0], 0.95, method="lower")  # the largest may be a spike
-        gain = 2.0 ** -float(np.clip(np.frexp(level)[1], -100, 100))
-        return Receiver(np.eye(len(readout), dtype=np.complex64) / gain, gain, whitened=False)
+    def _check_channels(self, heads: np.ndarray) -> None:
+        masks = heads["channel_mask"][heads["channel_mask"].any(1)]
+        if self._channels is None and len(masks):
+            self._channels = masks[0]
+        if len(masks) and (masks != self._channels).any():
+            raise Refusal("imaging readouts change their channel_mask, so their channels are different coils")
 
     def _sorter(self, index: int, layout: Layout) -> Sorter:
         assert self._receiver

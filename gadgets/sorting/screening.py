@@ -10,9 +10,9 @@ import numpy as np
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Readouts
-from mocostream.gadgets.mrd.header import Header
-from mocostream.gadgets.mrd.records import Flag, flagged
-from mocostream.gadgets.sorting.encoding import number
+from mocostream.gadgets.mrd.header import Header, number
+from mocostream.gadgets.mrd.records import LINE, Flag, counter, flagged
+from mocostream.gadgets.sorting.unsupported import check_flags
 
 NOT_IMAGE_DATA = (
     Flag.NOISE
@@ -32,6 +32,9 @@ LEAST_BEND, MOST_BEND = 0.1, 2.5
 On a measured Philips trajectory, the first samples lie 1.4 steps from the line through the others.
 """
 
+ZERO_BLOCK = 32
+"""Noise never gives this many zeros in a row."""
+
 PATH = np.dtype(
     [
         ("samples", int),  # without the discarded ones
@@ -44,6 +47,7 @@ PATH = np.dtype(
         ("turn", float),  # of `read_dir`, from that of the slice's first readout
         ("leading_step", complex),  # the forward step of that first readout
         ("mirrored", bool),  # whether `phase_dir` has changed sides since then
+        ("line", int),  # its line counter
         ("blade", int),  # the number that `angle_step_deg` multiplies
     ]
 )
@@ -106,6 +110,7 @@ def screen(readouts: Readouts, header: Header, earlier: int) -> Iterator[Lines |
     `earlier` is the number of image readouts that have come before these.
     """
     check_size(readouts)
+    check_flags(readouts.heads)
     rows = np.flatnonzero(image_data(readouts, header))
     heads = readouts.heads[rows]
     for part in stretches(heads["discard_pre"], heads["discard_post"], heads["encoding_space_ref"]):
@@ -118,9 +123,27 @@ def screen(readouts: Readouts, header: Header, earlier: int) -> Iterator[Lines |
             if sound[run.start]:
                 paths = _paths(trajectory[run])
                 paths["order"] = earlier + part.start + np.arange(run.start, run.stop)
+                paths["line"] = counter(heads[part][run], LINE)
                 yield Lines(heads[part][run], data[run], trajectory[run], paths)
             else:
                 yield heads[part][run]
+
+
+def has_block_of_zeros(data: np.ndarray) -> np.ndarray:
+    """Tell which readouts, before whitening, have lost a stretch of their samples to a damaged disk.
+
+    Padding lies at the ends of all coils alike, a dead coil is all zeros, and a simulation fades into zeros.
+    """
+    found = np.zeros(len(data), bool)
+    probes = data[..., :: ZERO_BLOCK // 2] == 0
+    suspects = (probes[..., 1:] & probes[..., :-1]).any(2) & ~probes.all(2)
+    for row in np.flatnonzero(suspects.any(1)):
+        used = np.flatnonzero(data[row].any(0))
+        values = abs(data[row][data[row].any(1), used[0] : used[-1] + 1]).ravel()
+        starts, stops = np.flatnonzero(np.diff(values == 0, prepend=False, append=False)).reshape(-1, 2).T
+        if len(starts) == 1 and stops[0] - starts[0] >= ZERO_BLOCK:
+            found[row] = values[[starts[0] - 1, stops[0] % len(values)]].min() > 1e-7 * values.max()
+    return found
 
 
 def _sound(data: np.ndarray, trajectory: np.ndarray) -> np.ndarray:

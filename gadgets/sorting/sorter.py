@@ -10,35 +10,27 @@ import numpy as np
 
 from mocostream.core import limits
 from mocostream.core.arrays import phasor
-from mocostream.core.coils.prewhitening import noise_level
 from mocostream.core.errors import Refusal
+from mocostream.core.faults.spikes import OVERSAMPLED
 from mocostream.core.grid import Grid
 from mocostream.core.shots import ShotKind, Timing, Trace
 from mocostream.core.trajectories.resampling import onto_raster
 from mocostream.gadgets.messages import EndOfImage, Key, Message, Notice, Shot, View
 from mocostream.gadgets.mrd.records import counter
 from mocostream.gadgets.sorting.angles import LEAST_TURN, ReadoutAngles, plane_axes
+from mocostream.gadgets.sorting.contradictions import HeaderChecks
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
 from mocostream.gadgets.sorting.layout import Layout
+from mocostream.gadgets.sorting.mending import Mender
+from mocostream.gadgets.sorting.receiver import Receiver
 from mocostream.gadgets.sorting.samples import Samples
 from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.stacking import Row, image_grid
 
 SHOT_KINDS = {"Cartesian": ShotKind.LINES, "radial": ShotKind.SPOKES}
-DAMAGE = "no samples, only zeros or values that are not numbers"
+DAMAGE = "no samples, only zeros, a block of zeros or values that are not numbers"
 LARGEST_TILT = 10 * LEAST_TURN
 """Prospective correction tilts a slice by less than this, and the planes of a localiser differ by more."""
-
-
-@dataclass(frozen=True)
-class Receiver:
-    """This turns a scan's samples into those of its shots."""
-
-    colouring: np.ndarray
-    """It is the (coil, channel) matrix of the shots."""
-    gain: float
-    """It brings samples that were not whitened near 1."""
-    whitened: bool
 
 
 @dataclass(kw_only=True)
@@ -48,6 +40,7 @@ class OpenImage:
     pose: bytes = b""
     """This is where the slice of its latest readout lay."""
     view: View | None = None
+    mender: Mender | None = None
     noise: float = 1
     sent: int = 0
 
@@ -70,6 +63,7 @@ class Sorter(ABC, Generic[ImageT]):
         self._encoding, self._conventions = layout.positions.encoding, layout.positions.conventions
         self._shot_counters = shot_counters
         self._open: dict[Key, ImageT] = {}
+        self._checks = HeaderChecks(layout)
         self._ended: set[Key] = set()
         self._unreported: set[Key] = set()
 
@@ -90,6 +84,7 @@ class Sorter(ABC, Generic[ImageT]):
     def finish(self) -> Iterator[Message]:
         for key in sorted(self._open):
             yield from self._end(self._open[key])
+        self._checks.finish()
         for key in sorted(self._unreported):
             yield Notice(f"{key}: {self.damaged[key]} readout(s) held {DAMAGE}")
         for name in IMAGE_COUNTERS if self.only is None else ():
@@ -149,6 +144,7 @@ class Sorter(ABC, Generic[ImageT]):
     def _end(self, image: ImageT) -> Iterator[Message]:
         key = image.key
         messages = list(self._flush(image))
+        messages += [Notice(text, key) for text in image.mender.summary()] if image.mender else []
         del self._open[key]
         self._ended.add(key)
         if not image.sent:
@@ -163,22 +159,28 @@ class Sorter(ABC, Generic[ImageT]):
     def _grid_of(self, shots: list[Samples], rows: list[Row]) -> Grid:
         return image_grid(self.layout, shots, next(row.k for row in rows if row.imaging))
 
-    def _condition(self, image: ImageT, samples: Samples) -> Iterator[Message]:
-        """Bring the samples to the product's conventions, in place."""
-        data = samples.data
-        if not data[0].any(0).all():  # an asymmetric echo that its producer has padded
-            samples.measured *= data.any((0, 1))
-        if self._receiver.gain != 1:
-            data *= self._receiver.gain
-        if self._conventions.fourier_sign == 1:
-            np.conjugate(data, out=data)
-        if not self._conventions.shift_applied:
-            axes = np.vstack([plane_axes(image.head), image.head["slice_dir"]])
-            centre = axes @ np.nan_to_num(image.head["position"])
-            data *= phasor(2 * np.pi * (samples.true_k() @ centre[: self._encoding.axes] % 1))
-        if samples.deviation is not None:
-            samples.data = onto_raster(data, samples.measured, samples.deviation)
-        yield from ()
+    def _condition(self, image: ImageT, shots: list[Samples]) -> Iterator[Message]:
+        """Normalise, mend and check shots that leave together, in place."""
+        for samples in shots:
+            data = samples.data
+            if not data[0].any(0).all():  # an asymmetric echo that its producer has padded
+                samples.measured *= data.any((0, 1))
+            self._receiver.normalise(data)
+            if not self._conventions.shift_applied:
+                axes = np.vstack([plane_axes(image.head), image.head["slice_dir"]])
+                centre = axes @ np.nan_to_num(image.head["position"])
+                data *= phasor(2 * np.pi * (samples.true_k() @ centre[: self._encoding.axes] % 1))
+            image.mender = image.mender or Mender(
+                self._receiver.colouring, self._encoding.recon.fov[: self._encoding.axes]
+            )
+            image.mender.remove_spikes(samples)
+            self._checks.add(image.key, samples, not image.sent and samples is shots[0])
+        assert image.mender
+        for text in image.mender.check_coils(shots):
+            yield Notice(text, image.key)
+        for samples in shots:
+            if samples.deviation is not None:
+                samples.data = onto_raster(samples.data, samples.measured, samples.deviation)
 
     def _shot(
         self,
@@ -189,17 +191,15 @@ class Sorter(ABC, Generic[ImageT]):
         traces: tuple[Trace, ...] = (),
     ) -> Iterator[Message]:
         """Send the image's next shot, after any notice about it."""
-        receiver = self._receiver
         if image.view is None:
             image.view = self._view(image, grid)
-            seen = noise_level(samples.data, samples.measured)
-            if not receiver.whitened or seen < 0.2:
-                image.noise = seen
-                if receiver.whitened:
-                    yield Notice(
-                        "the noise scan is far louder than the noise in the data, which is used instead",
-                        image.key,
-                    )
+            oversampled = samples.step * self._encoding.recon.fov[0] < OVERSAMPLED
+            image.noise, warning = self._receiver.noise(
+                samples, oversampled and self.layout.kind != "non-Cartesian"
+            )
+            if warning:
+                yield Notice(warning, image.key)
+        assert image.mender
         yield Shot(
             key=image.key,
             view=image.view,
@@ -211,9 +211,7 @@ class Sorter(ABC, Generic[ImageT]):
             k=samples.k,
             measured=samples.measured,
             noise=image.noise,
-            colouring=receiver.colouring.conj()
-            if self._conventions.fourier_sign == 1
-            else receiver.colouring,
+            colouring=image.mender.colouring,
             blade=samples.blade,
         )
         image.sent += 1

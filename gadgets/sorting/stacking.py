@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mocostream.core.arrays import energy
 from mocostream.core.errors import Refusal
+from mocostream.core.faults.geometry import occupied_share
 from mocostream.core.grid import Grid
 from mocostream.gadgets.mrd.records import counter
 from mocostream.gadgets.sorting.encoding import checked_grid
@@ -92,14 +92,6 @@ def image_grid(layout: Layout, shots: list[Samples], readout: np.ndarray) -> Gri
     fov[:2] = encoding.recon.fov[:2].max()
     seen = 1 / max(np.median(np.linalg.norm(np.diff(readout, axis=0), axis=1)), 1e-9)
     if layout.kind == "radial" and seen > 1.1 * fov[0]:  # tissue beyond the grid would streak
-        wanted = seen * _occupied_share(shots[0].data) / fov[0]
+        wanted = seen * (occupied_share(shots[0].data) or 1) / fov[0]
         fov[:2] *= np.clip(np.ceil(4 * wanted) / 4, 1, min(2, seen / fov[0]))
     return checked_grid(fov / pixel, fov)
-
-
-def _occupied_share(data: np.ndarray) -> float:
-    """Find the central share of the field of view of spokes (coil, line, sample) that has tissue."""
-    spokes = data[:, :: max(1, data.shape[1] // 64)]
-    profile = energy(np.fft.ifft(spokes * np.hanning(data.shape[2])), (0, 1))
-    occupied = profile > 2 * np.quantile(profile, 0.1) + 1e-3 * profile.max()
-    return float(2 * abs(np.fft.fftfreq(len(profile)))[occupied].max()) if occupied.any() else 1.0

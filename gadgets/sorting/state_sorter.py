@@ -12,9 +12,12 @@ from mocostream.gadgets.messages import Key, Message, Notice
 from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import ReadoutAngles
 from mocostream.gadgets.sorting.layout import Layout
+from mocostream.gadgets.sorting.proportion import check_proportion
+from mocostream.gadgets.sorting.receiver import Receiver
+from mocostream.gadgets.sorting.repeats import combine_averages
 from mocostream.gadgets.sorting.samples import Samples
 from mocostream.gadgets.sorting.screening import Lines
-from mocostream.gadgets.sorting.sorter import OpenImage, Receiver, Sorter
+from mocostream.gadgets.sorting.sorter import OpenImage, Sorter
 from mocostream.gadgets.sorting.stacking import Row, rows_of, stack_rows
 
 
@@ -23,6 +26,7 @@ class _Image(OpenImage):
     states: dict[int, list[Row]] = field(default_factory=dict)
     places: set[tuple[int, ...]] = field(default_factory=set)
     """The distinct counters of its image data: line, partition, average, state and segment."""
+    partition: int | None = None
     last_flags: int = 0
     readouts: int = 0
     longest: int = 0
@@ -38,6 +42,7 @@ class StateSorter(Sorter[_Image]):
         self._names = (LINE, PARTITION, "average", "phase", "segment")
         sizes = np.where(self._counted, [self._encoding.limit(name).size for name in self._names], 1)
         self._passes, self._promised = int(sizes[2] * sizes[3]), prod(sizes.tolist())
+        self._has_states = False
         self._limits_hold = sizes[0] > 1
 
     def add(self, lines: Lines) -> Iterator[Message]:
@@ -61,6 +66,8 @@ class StateSorter(Sorter[_Image]):
                 if image.readouts * image.longest > limits.IMAGE_BYTES:
                     raise Refusal(f"{key} has more than {limits.IMAGE_BYTES >> 30} GB of raw data")
                 if row.imaging:
+                    if self._cartesian and encoding.axes == 2 and place[1] != image.partition:
+                        self._note_partition(image, place[1])
                     self._limits_hold &= inside
                     image.places.add(place)
                     image.last_flags += last
@@ -69,6 +76,13 @@ class StateSorter(Sorter[_Image]):
 
     def _begin(self, key: Key, head: np.ndarray) -> _Image:
         return _Image(key=key, head=head)
+
+    def _note_partition(self, image: _Image, partition: int) -> None:
+        if image.partition is not None:
+            raise Refusal(
+                f"{PARTITION} counts partitions in {image.key}, but the header's encodedSpace is 2D"
+            )
+        image.partition = partition
 
     def _complete(self, image: _Image, flagged_last: bool) -> bool:
         """Every promised readout has come or, with acceleration, enough of them and the flag."""
@@ -89,9 +103,19 @@ class StateSorter(Sorter[_Image]):
         stacks = [stack_rows(rows, self._cartesian) for rows in states]
         if not any(_has_centre(samples, self._encoding.recon.fov) for samples in stacks):
             return
-        for samples in stacks:
-            yield from self._condition(image, samples)
+        self._has_states |= len(stacks) > 1
+        if self._by_state and not self._has_states:
+            raise Refusal(
+                f"{image.key} has only one motion state, one value of the counter phase, and this chain "
+                "needs two or more: use the chain free_breathing for a continuous scan, or sense for a "
+                "still one"
+            )
+        yield from self._condition(image, stacks)
         grid = self._grid_of(stacks, states[0])
+        check_proportion(grid, self._encoding.output, sum(samples.measured.size for samples in stacks))
+        for samples, rows in zip(stacks, states, strict=True):
+            averages = np.array([row.average for row in rows])
+            combine_averages(image.key, self._encoding, samples, averages, self._cartesian)
         for samples in stacks:
             yield from self._shot(image, grid, len(stacks), samples)
         promised = self._encoding.limit("phase").size

@@ -42,6 +42,8 @@ def readout_fovs(encoding: HeaderEncoding, length: int) -> list[float]:
 
     A header may leave oversampling out, claim some that has been removed, or give an interpolated matrix.
     """
+    if encoding.readout_oversampling:
+        return [encoding.readout_oversampling * encoding.recon.fov[0]]
     stated, excess = encoding.encoded.fov[0], length / encoding.encoded.matrix[0]
     if 0.85 < excess < 1.2:
         return [stated]
@@ -67,6 +69,11 @@ def scale_by_spacing(encoding: HeaderEncoding, step: float, length: int, gap: fl
     named = np.array([unit[0] for unit in named_units(encoding).values()])
     if np.isclose(scales[0] * length / (length - 1), named[0], 1e-4, 0):  # both ends lie on +-0.5
         return named[0]
+    oversampled = 1 / (2 * encoding.recon.fov[0] * step)
+    absolute = [named_units(encoding)[name][0] for name in ("cycles per field of view", "1/m")]
+    known = encoding.readout_oversampling or np.isclose(scales[0], named, 1e-3, 0).any()
+    if not known and np.isclose(oversampled, absolute, 1e-4, 0).any():  # a unit that needs no matrix tells
+        scales.insert(0, oversampled)
     if gap is None:
         return scales[0]
     fovs = np.array([encoding.encoded.fov[1], *encoding.recon.fov[:2]])
