@@ -22,7 +22,7 @@ def align_averages(data: np.ndarray, cycles: np.ndarray, groups: np.ndarray, lin
     """
     count = groups.max() + 1
     spectra = _central_spectra(data, cycles, groups)
-    seen = spectra.any(1)
+    seen = np.count_nonzero(spectra, 1) > 0
     leaders = np.arange(count)
     for group in range(1, count):
         for other in np.unique(leaders[:group]):

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mocostream.core.arrays import energy
 from mocostream.core.blades.geometry import BladeGeometry
 
 WINDOW = 32
 """This many samples about a line's echo give its signal, and as many at its far end give its noise."""
 DROP = 30
 """A failed coil's share of the power falls by this. Motion and k-space change it by less than 10 times."""
+STEADY = 3
+"""A coil whose share of the power changes by less than this needs no closer look."""
 SILENT = 1e-9
 """Whitening in single precision leaves less than this share of the power in a coil that holds only zeros."""
 DEVIATIONS = 4
@@ -67,6 +68,17 @@ def failed_coils(echoes: Echoes, earlier: np.ndarray, noise: np.ndarray) -> tupl
     return mute, (fallen.any(0) | gaps | roaring) & ~mute
 
 
+def keep_their_shares(centre: np.ndarray, earlier: np.ndarray) -> bool:
+    """Tell at little cost that no coil has failed, from (line, coil) energies of echoes in order of time.
+
+    That is so if each coil has, in the last four lines, about the share that it had of the `earlier` energy.
+    """
+    last = centre[-4:].sum(0, float)
+    now, before = last * earlier.sum(), earlier * last.sum()
+    steady = (now > before / STEADY).all() and (now < before * STEADY).all()
+    return bool(steady and centre.min() > SILENT * last.max())
+
+
 def _others(values: np.ndarray) -> np.ndarray:
     return values.sum(-1, keepdims=True) - values
 
@@ -113,7 +125,3 @@ def _images(data: np.ndarray, blade: BladeGeometry | None) -> tuple[np.ndarray, 
     x, y = places.real, places.imag
     terms = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y])
     return np.fft.ifft2(data, norm="ortho"), terms.astype(np.float32)
-
-
-def measure_echoes(centre: np.ndarray, end: np.ndarray) -> Echoes:
-    return Echoes(energy(centre, 2).T, energy(end, 2).T)

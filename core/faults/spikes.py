@@ -13,10 +13,14 @@ NEAR_CYCLES = 1.5
 """Samples this many cycles per field of view apart see the same peak."""
 ECHO_CYCLES = 8
 """The echo itself lies within this many cycles per field of view of k = 0, also with diffusion weighting."""
+HARMONIC = 0.3
+"""The harmonics of tagging, and of a grid phantom, have at most a quarter of the echo's power."""
 ABSURD = 1e4
 """No echo of an object with any structure has this many times the power of its eighth brightest sample."""
 OVERSAMPLED = 0.67
 """Samples fewer cycles per field of view apart than this leave a band that tissue hardly reaches."""
+LARGEST_POWER = np.float32(1e33)
+"""Sums of such powers stay finite in single precision."""
 SHARP = 0.1
 """The high-pass filter keeps all of a spike's power, and at most half this of twice oversampled tissue's."""
 
@@ -26,7 +30,7 @@ def power(data: np.ndarray) -> np.ndarray:
     parts = np.ascontiguousarray(data).view(np.float32)
     with np.errstate(over="ignore"):
         squares = np.einsum("cls,cls->ls", parts, parts)
-        return np.minimum(squares[:, ::2] + squares[:, 1::2], np.float32(1e33))
+        return np.minimum(squares[:, ::2] + squares[:, 1::2], LARGEST_POWER)
 
 
 def find_spikes(data: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray) -> np.ndarray:
@@ -91,6 +95,8 @@ def _peaks(powers: np.ndarray) -> np.ndarray:
     wrapped = np.concatenate([powers[:, -13:], powers, powers[:, :13]], 1)
     rough = sum(wrapped[:, 13 + shift :][:, :samples] for shift in (-13, -8, 8, 13))  # spares most a sorting
     row, column = np.divmod(np.flatnonzero(powers > STANDS_OUT / 8 * rough), samples)
+    if not len(row):
+        return np.zeros((0, 2), int)
     around = powers[row[:, None], (column[:, None] + NEIGHBOURS) % samples]
     background = np.partition(around, -BACKGROUND_RANK, 1)[:, -BACKGROUND_RANK]
     beside = powers[(row[:, None] + (-1, 1)) % lines, column[:, None]].min(1)
@@ -103,14 +109,11 @@ def _unwitnessed(
 ) -> np.ndarray:
     """Drop the peaks of edges and of periodic objects, which show again nearby, at -k, or down a column.
 
-    With `need_mirror`, a peak whose -k was not measured must rival the echo.
+    With `need_mirror`, a peak whose -k was not measured must be brighter than a harmonic can be.
     """
     if not len(peaks):
         return peaks
-    heights, echo = (
-        powers[tuple(peaks.T)],
-        powers[:, np.median(powers, 0).argmax()].max() if need_mirror else 0,
-    )
+    heights = powers[tuple(peaks.T)]
     rows, columns = np.nonzero(powers > heights.min() / WITNESS)
     radii = np.linalg.norm(k[rows, columns] * fov, axis=1)
     order = np.argsort(radii)
@@ -128,7 +131,7 @@ def _unwitnessed(
         seen = ((near | (apart(k[others], -point) < NEAR_CYCLES)) & (powers[others] > height / WITNESS)).any()
         if apart(point, k[row, middle]) < NEAR_CYCLES:
             seen |= ((apart(k[:, column]) > radius / 2) & (powers[:, column] > height / WITNESS)).sum() > 1
-        if height < echo:
+        if need_mirror and height < HARMONIC * powers[:, max(0, middle - 2) : middle + 3].max():
             mirrors = np.clip([column, 2 * middle - column], 0, powers.shape[1] - 1)
             seen |= apart(k[:, mirrors], -point)[powers[:, mirrors] > 0].min() > NEAR_CYCLES / 2
         alone.append(not seen)
@@ -162,15 +165,16 @@ def _high_passed(lines: np.ndarray) -> np.ndarray:
 
 
 def _sharp_peaks(data: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray) -> np.ndarray:
-    """Find spikes that hide in strong signal. Two mixtures of the channels stand in for them all."""
-    channels = np.arange(len(data))
-    mixing = np.exp(1j * np.outer((1, 2.4), channels**2))[: len(data)].astype(np.complex64)
-    mixed = (mixing @ data.reshape(len(data), -1)).reshape(-1, *powers.shape)
-    sharpness = np.zeros_like(powers)
+    """Find spikes that hide in strong signal. The sum of the channels shows where to look."""
+    sharpness = np.zeros(powers.shape, np.float32)
     with np.errstate(all="ignore"):
-        sharpness[:, 4:-4] = power(_high_passed(mixed)) / len(mixed)
-    row, column = _peaks(sharpness).T
+        filtered = _high_passed(np.ones(len(data), np.complex64) @ data.reshape(len(data), -1))
+        sharpness.ravel()[4:-4] = np.fmin(abs(filtered) ** 2, LARGEST_POWER)
+    sharpness[:, :4] = sharpness[:, -4:] = 0  # there the filter has run into the next line
+    if not len(peaks := _peaks(sharpness)):
+        return peaks
+    row, column = peaks.T
     heights, around = sharpness[row, column], (row[:, None], column[:, None] + np.arange(-4, 5))
-    kept = (heights >= sharpness[around].max(1)) & (heights > SHARP * powers[row, column])
+    kept = (heights >= sharpness[around].max(1)) & _are_sharp(data, peaks)
     kept &= (powers[around] > 0).all(1) & (np.linalg.norm(k[row, column] * fov, axis=1) > NEAR_CYCLES)
     return _unwitnessed(np.stack([row[kept], column[kept]], 1), sharpness, k, fov, need_mirror=False)

@@ -1,11 +1,16 @@
 """The gadget that crops readouts to the field of view."""
 
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, scipy_module, to_host
+from mocostream.core.arrays import Array, namespace, to_host
+from mocostream.core.batching import in_batch
+from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.grid import Grid
+from mocostream.core.trajectories.cropping import crop_readouts
 from mocostream.gadgets.base import ShotGadget
 from mocostream.gadgets.messages import Shot
 
@@ -29,9 +34,17 @@ def _crop_blade(shot: Shot) -> Shot:
     if kept >= samples:
         return shot
     blade = replace(shot.blade, grid=Grid((lines, kept), (across, along * kept / samples)))
-    data, measured = _cropped(shot.data, shot.measured, kept)
+    data, measured = in_batch(crop_readouts, shot.data, shot.measured, kept=kept)
     noise = shot.noise * (kept / samples) ** 0.5
-    return replace(shot, data=data, measured=measured, k=blade.k(namespace(data)), noise=noise, blade=blade)
+    return replace(
+        shot, data=data, measured=measured, k=_positions(blade, namespace(data)), noise=noise, blade=blade
+    )
+
+
+@lru_cache(maxsize=64)
+def _positions(blade: BladeGeometry, xp: Any) -> Array:
+    """The slices of a blade share this array."""
+    return xp.asarray(blade.k())
 
 
 def _crop_cartesian(shot: Shot) -> Shot:
@@ -51,29 +64,14 @@ def _crop_cartesian(shot: Shot) -> Shot:
     ):
         return shot
     margins = (first, samples - first - len(places))
-    data, measured = _cropped(
-        xp.pad(shot.data, ((0, 0), (0, 0), margins)), xp.pad(shot.measured, ((0, 0), margins)), kept
+    data, measured = in_batch(
+        crop_readouts,
+        xp.pad(shot.data, ((0, 0), (0, 0), margins)),
+        xp.pad(shot.measured, ((0, 0), margins)),
+        kept=kept,
     )
     k = xp.repeat(k[:, :1], kept, 1)
     k[..., 0] = (xp.arange(kept, dtype=xp.float32) - kept // 2) / fov
     noise = shot.noise * (kept / samples) ** 0.5
     timing = replace(shot.timing, readout_s=shot.timing.readout_s * samples / len(places))
     return replace(shot, data=data, measured=measured, k=k, noise=noise, timing=timing)
-
-
-def _cropped(data: Array, measured: Array, kept: int) -> tuple[Array, Array]:
-    """Centred readouts (channel, line, sample) and their mask, resampled to `kept` samples of equal reach."""
-    xp, fft, samples = namespace(data), scipy_module("fft", data), data.shape[-1]
-    pixels = np.fft.ifftshift(np.arange(kept) - kept // 2)
-    # This ramp moves the origin of both transforms to the middle sample, which saves shifting the data.
-    ramp = np.exp(2j * np.pi * pixels * ((kept // 2) / kept - (samples // 2) / samples))
-    profiles = fft.ifft(data)
-    profiles = xp.concatenate([profiles[..., : (kept + 1) // 2], profiles[..., samples - kept // 2 :]], -1)
-    profiles *= xp.asarray(ramp.astype(np.complex64))
-    data = fft.fft(profiles, overwrite_x=True)
-
-    places = ((np.arange(kept) - kept // 2) * samples / kept + samples // 2).clip(0, samples - 1)
-    below, above = (xp.asarray(side(places).astype(int)) for side in (np.floor, np.ceil))
-    inside = xp.minimum(measured[:, below], measured[:, above])
-    data *= (inside > 0) | ~measured.any(1, keepdims=True)  # separate calibration lines keep their data
-    return data, inside

@@ -1,7 +1,10 @@
 """Angles that lie outside the trajectory: in the readouts' axes, or in the user's settings."""
 
+from math import atan2
+
 import numpy as np
 
+from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.mrd.records import COUNTER_NAMES, LINE, PARTITION, Flag, counter, flagged
 from mocostream.gadgets.sorting.conventions import Conventions
@@ -47,20 +50,21 @@ class ReadoutAngles:
             self.counter = _stepping_counter(encoding)
         self._encoding = encoding
         self._first_steps: dict[int, complex] = {}
+        self._turns: dict[tuple[int, bytes], tuple[float, bool, complex]] = {}
         self._ranks: dict[int, int] = {}
         self._progress: dict[tuple[int, ...], tuple[int, int]] = {}
 
     def annotate(self, lines: Lines) -> None:
-        slices, axes = counter(lines.heads, "slice"), plane_axes(lines.heads)
-        references = np.empty_like(axes)
-        for value, row in zip(*np.unique(slices, return_index=True), strict=True):
-            first = self.first_heads.setdefault(int(value), lines.heads[row : row + 1].copy().reshape(()))
-            references[slices == value] = plane_axes(first)
-            forward = _forward_step(first, lines.paths[row])
-            lines.paths["leading_step"][slices == value] = self._first_steps.setdefault(int(value), forward)
-        cosines = axes @ references.swapaxes(1, 2)
-        lines.paths["turn"] = np.arctan2(cosines[:, 0, 1], cosines[:, 0, 0])
-        lines.paths["mirrored"] = np.linalg.det(cosines) < 0
+        heads, paths = lines.heads, lines.paths
+        frames = np.hstack([heads["read_dir"], heads["phase_dir"]]).view("V24").ravel().tolist()
+        found = []
+        for row, name in enumerate(zip(heads["idx"]["slice"].tolist(), frames, strict=True)):
+            if name not in self._turns:
+                if len(self._turns) > limits.OPEN_IMAGES:
+                    self._turns.clear()
+                self._turns[name] = self._turn(name[0], heads[row : row + 1].reshape(()), paths[row])
+            found.append(self._turns[name])
+        paths["turn"], paths["mirrored"], paths["leading_step"] = zip(*found, strict=True)
         if self._running:
             lines.paths["blade"] = self._running_numbers(lines.heads)
         elif self._stepped and self.counter == "none":
@@ -69,6 +73,13 @@ class ReadoutAngles:
             lines.paths["blade"] = (
                 counter(lines.heads, self.counter) - self._encoding.limit(self.counter).first
             )
+
+    def _turn(self, slice_: int, head: np.ndarray, path: np.ndarray) -> tuple[float, bool, complex]:
+        """Compare a readout's axes with those of its slice's first readout."""
+        if slice_ not in self.first_heads:
+            self.first_heads[slice_], self._first_steps[slice_] = head.copy(), _forward_step(head, path)
+        (a, b), (c, d) = (plane_axes(head) @ plane_axes(self.first_heads[slice_]).T).tolist()
+        return atan2(b, a), a * d < b * c, self._first_steps[slice_]
 
     def _running_numbers(self, heads: np.ndarray) -> list[int]:
         """Number the spokes of each plane by their line counter, which counts on where it starts over."""

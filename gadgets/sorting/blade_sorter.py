@@ -13,10 +13,10 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Key, Message, Notice
 from mocostream.gadgets.mrd.records import Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import PARALLEL, ReadoutAngles
+from mocostream.gadgets.sorting.blade_lines import BladeLine
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
 from mocostream.gadgets.sorting.layout import Layout, like_imaging, straight_lines
 from mocostream.gadgets.sorting.proportion import check_proportion
-from mocostream.gadgets.sorting.raster import BladeLine
 from mocostream.gadgets.sorting.receiver import Receiver
 from mocostream.gadgets.sorting.repeats import check_repeats
 from mocostream.gadgets.sorting.screening import Lines
@@ -77,8 +77,12 @@ class BladeSorter(Sorter[_Image]):
 
     def add(self, lines: Lines) -> Iterator[Message]:
         layout = self.layout
-        wanted = like_imaging(lines.heads, lines.paths, layout.samples, layout.stored, self._encoding)
-        lines = lines if wanted.all() else lines[wanted]
+        if flagged(lines.heads, Flag.CALIBRATION).any():
+            lines = lines[
+                like_imaging(lines.heads, lines.paths, layout.samples, layout.stored, self._encoding)
+            ]
+            if not len(lines):
+                return
         if not (lines.paths["straight"] & (lines.paths["stored"] == layout.stored)).all():
             raise Refusal("some readouts of the blades lack their trajectory, or are not straight")
         heads = lines.heads

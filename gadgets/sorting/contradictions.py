@@ -41,7 +41,7 @@ class HeaderChecks:
     def add(self, key: Key, samples: Samples, first: bool) -> None:
         """Look at a shot, which may be the `first` of its image."""
         kind = self._layout.kind
-        if not (samples.powers * samples.measured).any():
+        if not ((self._counted or self._doubts_view) and samples.has_signal):
             return
         if self._counted and first and kind in ("Cartesian", "PROPELLER"):
             self._check_reversal(key, samples)
@@ -61,7 +61,7 @@ class HeaderChecks:
 
     def _check_reversal(self, key: Key, samples: Samples) -> None:
         energies = samples.powers.sum(1) * samples.measured.any(1)
-        rows = np.argsort(energies)[-min(64, np.count_nonzero(energies)) :]
+        rows = np.argsort(energies)[-min(64, int(np.count_nonzero(energies))) :]
         ranks = np.argsort(np.argsort(samples.times[:, 1]))[rows]
         found = geometry.asymmetries(samples.data[:, rows, echo_window(samples.powers[rows])[0]])
         if geometry.are_mirrored(found[ranks % 2 == 0], found[ranks % 2 == 1]):

@@ -8,6 +8,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.trajectories.resampling import NEGLIGIBLE_STEPS
 from mocostream.gadgets.mrd.records import LINE, Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import PARALLEL, direction_labels
+from mocostream.gadgets.sorting.blade_lines import BladeLine
 from mocostream.gadgets.sorting.clock import Clock
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.counting import BladeCounting, OpeningBlades, count_blades
@@ -20,7 +21,7 @@ from mocostream.gadgets.sorting.positions import (
     line_gap,
     scaled,
 )
-from mocostream.gadgets.sorting.raster import BladeLine, BladeRaster
+from mocostream.gadgets.sorting.raster import BladeRaster
 from mocostream.gadgets.sorting.samples import line_times
 from mocostream.gadgets.sorting.screening import LEAST_BEND, Lines, calibration_only
 

@@ -21,7 +21,7 @@ class Mender:
         """It has zeros for coils that are left out of the whole image."""
         self._received, self._fov = colouring, fov.astype(np.float32)
         self._noise = energy(colouring / abs(colouring).max(), 1).clip(1e-30)
-        self._signal = np.zeros(len(colouring))
+        self._signal, self._energy = np.zeros((2, len(colouring)))
         self._lost = np.zeros(len(colouring), bool)
         self._projection: np.ndarray | None = None
         self._examples: list[coils.Example] = []
@@ -43,7 +43,7 @@ class Mender:
 
     def check_coils(self, shots: list[Samples]) -> Iterator[str]:
         """Mend shots that leave together, in place, and name each coil when it is found to have failed."""
-        shots = [samples for samples in shots if (samples.powers * samples.measured).any()]
+        shots = [samples for samples in shots if samples.has_signal]
         if len(self._lost) < 2 or not shots:
             return
         dead, failing = self._failures(shots)
@@ -68,17 +68,28 @@ class Mender:
             yield f"left out {self._garbage} readout(s) that a burst of spikes or a corrupt file has drowned"
 
     def _failures(self, shots: list[Samples]) -> tuple[np.ndarray, np.ndarray]:
-        parts, orders = [], []
-        for samples in shots:
-            rows = np.flatnonzero(samples.measured.any(1))
-            windows = coils.echo_window(samples.powers[rows])
-            centre, end = (coils.as_received(samples.data[:, rows, part], self._received) for part in windows)
-            parts.append(coils.measure_echoes(centre, end))
-            orders.append(samples.times[rows, 1])
-        in_time = np.argsort(np.concatenate(orders))
-        echoes = coils.Echoes(*(np.concatenate(part)[in_time] for part in zip(*parts, strict=True)))
+        rows = [np.flatnonzero(samples.measured.any(1)) for samples in shots]
+        windows = [coils.echo_window(samples.powers[some]) for samples, some in zip(shots, rows, strict=True)]
+        in_time = np.argsort(
+            np.concatenate([samples.times[some, 1] for samples, some in zip(shots, rows, strict=True)])
+        )
+
+        def energies(side: int) -> np.ndarray:
+            parts = (
+                samples.data[:, some, pair[side]]
+                for samples, some, pair in zip(shots, rows, windows, strict=True)
+            )
+            return np.hstack([energy(coils.as_received(part, self._received), 2) for part in parts]).T[
+                in_time
+            ]
+
+        centre = energies(0)
+        if coils.keep_their_shares(centre, self._energy):
+            return np.zeros(len(self._lost), bool), np.zeros(len(self._lost), bool)
+        echoes = coils.Echoes(centre, energies(1))
         failures = coils.failed_coils(echoes, self._signal, self._noise)
-        self._signal += (echoes.centre - echoes.end).sum(0)
+        self._energy += centre.sum(0)
+        self._signal += (centre - echoes.end).sum(0)
         return failures
 
     def _make_up(self, samples: Samples) -> None:

@@ -23,7 +23,7 @@ class Receiver:
         """Change a shot's data in place. Without whitening, the scan's first shot sets a scale near 1."""
         if self._gain is None:
             peaks = np.sort(abs(data).max((0, 2)))
-            level = peaks[-min(4, np.count_nonzero(peaks))]  # the brightest lines may hold spikes
+            level = peaks[-min(4, int(np.count_nonzero(peaks)))]  # the brightest lines may hold spikes
             self._gain = 2.0 ** -float(np.clip(np.frexp(level)[1], -100, 100))
             self.colouring = self.colouring / self._gain
         if self._gain != 1:

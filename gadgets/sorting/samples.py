@@ -32,6 +32,10 @@ class Samples:
     """They are (line, sample), summed over the channels, and are set once the spikes have gone."""
 
     @property
+    def has_signal(self) -> bool:
+        return bool((self.powers * self.measured).max() > 0)
+
+    @property
     def step(self) -> float:
         """This is the distance between the samples of a straight line, in cycles/mm."""
         line = self.k[self.measured.sum(1).argmax()]

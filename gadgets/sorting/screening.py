@@ -94,7 +94,7 @@ def check_size(readouts: Readouts) -> None:
 
 def stretches(*columns: np.ndarray) -> Iterator[slice]:
     """The longest slices within which no column changes."""
-    table = np.stack(columns)
+    table = np.array(columns)
     changes = np.flatnonzero((table[:, 1:] != table[:, :-1]).any(0)) + 1
     edges = [0, *changes.tolist(), table.shape[1]]
     return (slice(start, stop) for start, stop in pairwise(edges) if stop > start)
@@ -112,7 +112,7 @@ def screen(readouts: Readouts, header: Header, earlier: int) -> Iterator[Lines |
     check_size(readouts)
     check_flags(readouts.heads)
     rows = np.flatnonzero(image_data(readouts, header))
-    heads = readouts.heads[rows]
+    heads = readouts.heads.take(rows)
     for part in stretches(heads["discard_pre"], heads["discard_post"], heads["encoding_space_ref"]):
         chosen = rows[part]
         index = slice(chosen[0], chosen[-1] + 1) if np.ptp(chosen) < len(chosen) else chosen
@@ -135,9 +135,12 @@ def has_block_of_zeros(data: np.ndarray) -> np.ndarray:
     Padding lies at the ends of all coils alike, a dead coil is all zeros, and a simulation fades into zeros.
     """
     found = np.zeros(len(data), bool)
-    probes = data[..., :: ZERO_BLOCK // 2] == 0
-    suspects = (probes[..., 1:] & probes[..., :-1]).any(2) & ~probes.all(2)
-    for row in np.flatnonzero(suspects.any(1)):
+    probes = data[..., ::ZERO_BLOCK] == 0
+    if not probes.any():
+        return found
+    probes = probes & ~probes.all(2, keepdims=True)
+    inner = np.maximum.accumulate(~probes, 2) & np.maximum.accumulate(~probes[..., ::-1], 2)[..., ::-1]
+    for row in np.flatnonzero((probes & (inner | ~probes.all(1, keepdims=True))).any((1, 2))):
         used = np.flatnonzero(data[row].any(0))
         values = abs(data[row][data[row].any(1), used[0] : used[-1] + 1]).ravel()
         starts, stops = np.flatnonzero(np.diff(values == 0, prepend=False, append=False)).reshape(-1, 2).T

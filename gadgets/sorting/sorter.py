@@ -16,7 +16,7 @@ from mocostream.core.grid import Grid
 from mocostream.core.shots import ShotKind, Timing, Trace
 from mocostream.core.trajectories.resampling import onto_raster
 from mocostream.gadgets.messages import EndOfImage, Key, Message, Notice, Shot, View
-from mocostream.gadgets.mrd.records import counter
+from mocostream.gadgets.mrd.records import COUNTER_NAMES, counter
 from mocostream.gadgets.sorting.angles import LEAST_TURN, ReadoutAngles, plane_axes
 from mocostream.gadgets.sorting.contradictions import HeaderChecks
 from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
@@ -29,6 +29,7 @@ from mocostream.gadgets.sorting.stacking import Row, image_grid
 
 SHOT_KINDS = {"Cartesian": ShotKind.LINES, "radial": ShotKind.SPOKES}
 DAMAGE = "no samples, only zeros, a block of zeros or values that are not numbers"
+KEY_COLUMNS = [COUNTER_NAMES.index(name) for name in IMAGE_COUNTERS]
 LARGEST_TILT = 10 * LEAST_TURN
 """Prospective correction tilts a slice by less than this, and the planes of a localiser differ by more."""
 
@@ -62,6 +63,7 @@ class Sorter(ABC, Generic[ImageT]):
         self.damaged: Counter[Key] = Counter()
         self._encoding, self._conventions = layout.positions.encoding, layout.positions.conventions
         self._shot_counters = shot_counters
+        self._in_key = np.array([name not in shot_counters for name in IMAGE_COUNTERS])
         self._open: dict[Key, ImageT] = {}
         self._checks = HeaderChecks(layout)
         self._ended: set[Key] = set()
@@ -98,8 +100,9 @@ class Sorter(ABC, Generic[ImageT]):
         return not (self._conventions.wait_for_end or self.late)
 
     def _keys(self, heads: np.ndarray) -> list[Key]:
-        columns = [counter(heads, name) * (name not in self._shot_counters) for name in IMAGE_COUNTERS]
-        return list(map(Key._make, np.stack([heads["encoding_space_ref"], *columns], -1).tolist()))
+        counters = np.ascontiguousarray(heads["idx"]).view("<u2").reshape(len(heads), -1)
+        table = np.column_stack([heads["encoding_space_ref"], counters[:, KEY_COLUMNS] * self._in_key])
+        return [Key(*row) for row in table.tolist()]
 
     @staticmethod
     def _poses(heads: np.ndarray) -> list[bytes]:
@@ -163,7 +166,7 @@ class Sorter(ABC, Generic[ImageT]):
         """Normalise, mend and check shots that leave together, in place."""
         for samples in shots:
             data = samples.data
-            if not data[0].any(0).all():  # an asymmetric echo that its producer has padded
+            if not data[0, :, [0, -1]].any(1).all():  # an asymmetric echo that its producer has padded
                 samples.measured *= data.any((0, 1))
             self._receiver.normalise(data)
             if not self._conventions.shift_applied:

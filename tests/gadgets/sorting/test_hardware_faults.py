@@ -122,7 +122,8 @@ SOUND = {
     "strong shading": lambda data, k, rng: data * np.array([[30], [1], [1], [0.05]]),
     "box": lambda data, k, rng: boxes(k) + 0 * data,
     "tags": lambda data, k, rng: (
-        sum(boxes(k - (x, y)) for x in (-0.1, 0, 0.1) for y in (-0.1, 0, 0.1)) + 0 * data
+        sum(boxes(k - (x, y)) / (2 if x or y else 1) for x in (-0.1, 0, 0.1) for y in (-0.1, 0, 0.1))
+        + 0 * data
     ),
     "uniform": lambda data, k, rng: 2000 * np.sinc(FOV * k[:, 0]) * np.sinc(FOV * k[:, 1]) + 0 * data,
     "shifted echo": lambda data, k, rng: boxes(k - (4 / FOV, 2.5 / FOV)) + 0 * data,
