@@ -47,7 +47,8 @@ def failed_coils(echoes: Echoes, earlier: np.ndarray, noise: np.ndarray) -> tupl
     The lines are in order of time. `earlier` is each coil's signal so far, and `noise` its expected noise
     variance on any scale.
     """
-    signal, floor = (echoes.centre - echoes.end).astype(float), echoes.end.mean(0, float)
+    centre, end = map(_without_outliers, echoes)
+    signal, floor = centre - end, end.mean(0)
     lines = np.arange(len(signal))[:, None]
     spread = DEVIATIONS * floor * (2 / WINDOW) ** 0.5
     total, before = signal.sum(0), earlier + signal.cumsum(0) - signal
@@ -77,6 +78,12 @@ def keep_their_shares(centre: np.ndarray, earlier: np.ndarray) -> bool:
     now, before = last * earlier.sum(), earlier * last.sum()
     steady = (now > before / STEADY).all() and (now < before * STEADY).all()
     return bool(steady and centre.min() > SILENT * last.max())
+
+
+def _without_outliers(energies: np.ndarray) -> np.ndarray:
+    """Cap each line at ten times its brighter neighbour in time, so that no stray spike blames a coil."""
+    padded = np.pad(energies.astype(float), ((1, 1), (0, 0)), "reflect")
+    return np.minimum(energies, 10 * np.maximum(padded[:-2], padded[2:]))
 
 
 def _others(values: np.ndarray) -> np.ndarray:

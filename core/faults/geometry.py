@@ -48,6 +48,22 @@ def are_mirrored(some: np.ndarray, others: np.ndarray) -> bool:
     return bool(opposed and energy(first - second) > max(3 * chance, 0.01))
 
 
+def edge_brightness(lines: np.ndarray, steps: np.ndarray) -> tuple[float, float] | None:
+    """Compare the image's row at the edge of the field of view with its mean row, in energy.
+
+    The second value is the same with every other line reversed. `lines` are (coil, line, sample), and lie
+    `steps` (line,) from k = 0; the result is None unless they surround it without a gap.
+    """
+    reach = min(-steps.min(), steps.max(), 16)
+    rows = np.flatnonzero(abs(steps) <= reach)
+    if reach < 3 or np.ptp(counts := np.bincount(steps[rows] + reach)) or not counts[0]:
+        return None
+    tapered = lines[:, rows] * np.cos(np.pi / 2 * steps[rows, None] / (reach + 1)) ** 2
+    even, odd = (tapered[:, steps[rows] % 2 == parity].sum(1) for parity in (0, 1))
+    mean = energy(tapered) * counts[0]
+    return float(energy(even - odd) / mean), float(energy(even - odd[:, ::-1]) / mean)
+
+
 def decays(powers: np.ndarray, along: int, across: int) -> tuple[np.ndarray, np.ndarray] | None:
     """Give the log power from the echo of a (line, sample) raster outward, along and across its readouts.
 

@@ -30,13 +30,15 @@ def power(data: np.ndarray) -> np.ndarray:
     parts = np.ascontiguousarray(data).view(np.float32)
     with np.errstate(over="ignore"):
         squares = np.einsum("cls,cls->ls", parts, parts)
-        return np.minimum(squares[:, ::2] + squares[:, 1::2], LARGEST_POWER)
+        return np.fmin(squares[:, ::2] + squares[:, 1::2], LARGEST_POWER)
 
 
-def find_spikes(data: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray) -> np.ndarray:
+def find_spikes(
+    data: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray, thorough: bool
+) -> np.ndarray:
     """Give the (spike, 2) lines and samples of the plainest spikes in a shot; `fov` is in mm, x first.
 
-    Once they are mended, another call may find more.
+    Once they are mended, another call may find more. A `thorough` search costs a filter for each channel.
     """
     rows = np.flatnonzero(powers.any(1))
     if len(rows) < 4 or powers.shape[1] < len(NEIGHBOURS):
@@ -47,10 +49,11 @@ def find_spikes(data: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.nda
     if len(peaks):
         outer = np.linalg.norm(k[tuple(peaks.T)] * fov, axis=1) > ECHO_CYCLES
         suspects = peaks[outer][_are_sharp(data, peaks[outer])] if oversampled else peaks[outer]
-        alone = _unwitnessed(suspects, powers, k, fov, need_mirror=not oversampled)
+        alone = _unwitnessed(suspects, powers, k, fov, oversampled)
         peaks = np.vstack([alone, _absurd(peaks[~outer], powers)])
     if oversampled and not len(peaks):
-        peaks = _sharp_peaks(data, powers, k, fov)
+        channels = data if thorough else np.ones((1, len(data)), np.complex64) @ data.reshape(len(data), -1)
+        peaks = _sharp_peaks(data, channels.reshape(len(channels), 1, -1), powers, k, fov)
     return np.stack([rows[peaks[:, 0]], peaks[:, 1]], 1)
 
 
@@ -105,11 +108,11 @@ def _peaks(powers: np.ndarray) -> np.ndarray:
 
 
 def _unwitnessed(
-    peaks: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray, need_mirror: bool
+    peaks: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray, oversampled: bool
 ) -> np.ndarray:
     """Drop the peaks of edges and of periodic objects, which show again nearby, at -k, or down a column.
 
-    With `need_mirror`, a peak whose -k was not measured must be brighter than a harmonic can be.
+    Without oversampling, a peak whose -k was not measured must be brighter than a harmonic can be.
     """
     if not len(peaks):
         return peaks
@@ -125,13 +128,17 @@ def _unwitnessed(
     alone = []
     for (row, column), height in zip(peaks, heights, strict=True):
         point, radius, middle = k[row, column], apart(k[row, column]), int(apart(k[row]).argmin())
+        on_ridge = apart(point, k[row, middle]) < NEAR_CYCLES
         ring = slice(*np.searchsorted(radii, [radius - NEAR_CYCLES, radius + NEAR_CYCLES]))
         others = rows[ring], columns[ring]
         near = (apart(k[others], point) < NEAR_CYCLES) & (others[0] != row)
         seen = ((near | (apart(k[others], -point) < NEAR_CYCLES)) & (powers[others] > height / WITNESS)).any()
-        if apart(point, k[row, middle]) < NEAR_CYCLES:
+        flanks = powers[row].take([column - 1, column + 1], mode="wrap").max()
+        if oversampled and not on_ridge and height > STANDS_OUT * flanks:  # too narrow for tissue
+            seen = np.False_
+        elif on_ridge:
             seen |= ((apart(k[:, column]) > radius / 2) & (powers[:, column] > height / WITNESS)).sum() > 1
-        if need_mirror and height < HARMONIC * powers[:, max(0, middle - 2) : middle + 3].max():
+        if not oversampled and height < HARMONIC * powers[:, max(0, middle - 2) : middle + 3].max():
             mirrors = np.clip([column, 2 * middle - column], 0, powers.shape[1] - 1)
             seen |= apart(k[:, mirrors], -point)[powers[:, mirrors] > 0].min() > NEAR_CYCLES / 2
         alone.append(not seen)
@@ -164,12 +171,13 @@ def _high_passed(lines: np.ndarray) -> np.ndarray:
     return np.diff(lines, 8) * np.float32(1 / 70)
 
 
-def _sharp_peaks(data: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray) -> np.ndarray:
-    """Find spikes that hide in strong signal. The sum of the channels shows where to look."""
+def _sharp_peaks(
+    data: np.ndarray, channels: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray
+) -> np.ndarray:
+    """Find spikes that hide in strong signal. `channels` (n, 1, line x sample) show where to look."""
     sharpness = np.zeros(powers.shape, np.float32)
     with np.errstate(all="ignore"):
-        filtered = _high_passed(np.ones(len(data), np.complex64) @ data.reshape(len(data), -1))
-        sharpness.ravel()[4:-4] = np.fmin(abs(filtered) ** 2, LARGEST_POWER)
+        sharpness.ravel()[4:-4] = power(_high_passed(channels))
     sharpness[:, :4] = sharpness[:, -4:] = 0  # there the filter has run into the next line
     if not len(peaks := _peaks(sharpness)):
         return peaks
@@ -177,4 +185,4 @@ def _sharp_peaks(data: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.nd
     heights, around = sharpness[row, column], (row[:, None], column[:, None] + np.arange(-4, 5))
     kept = (heights >= sharpness[around].max(1)) & _are_sharp(data, peaks)
     kept &= (powers[around] > 0).all(1) & (np.linalg.norm(k[row, column] * fov, axis=1) > NEAR_CYCLES)
-    return _unwitnessed(np.stack([row[kept], column[kept]], 1), sharpness, k, fov, need_mirror=False)
+    return _unwitnessed(np.stack([row[kept], column[kept]], 1), sharpness, k, fov, oversampled=True)

@@ -19,6 +19,10 @@ BLADE_LINES, CARTESIAN_LINES = 7, 17
 """The fading of k-space is compared over this many lines from the centre."""
 BLADE_TOLERANCE, CARTESIAN_TOLERANCE = 1.3, 1.5
 """The lines may seem this many times farther apart. One direction alone shows a body's oval shape too."""
+GHOST = 5
+"""If reversing every other line makes the image's edge this many times darker, what lay there was a ghost."""
+WRAPPED = 0.3
+"""Tissue reaches the edge of the field of view if the row there has this share of the mean row's energy."""
 HALF_RESOLUTION = 0.7
 """Cartesian lines that reach less than this share as far as the readouts do raise the suspicion."""
 
@@ -64,7 +68,10 @@ class HeaderChecks:
         rows = np.argsort(energies)[-min(64, int(np.count_nonzero(energies))) :]
         ranks = np.argsort(np.argsort(samples.times[:, 1]))[rows]
         found = geometry.asymmetries(samples.data[:, rows, echo_window(samples.powers[rows])[0]])
-        if geometry.are_mirrored(found[ranks % 2 == 0], found[ranks % 2 == 1]):
+        as_stored, if_reversed = self._edges(samples) or (0, 0)
+        if as_stored > GHOST * if_reversed or geometry.are_mirrored(
+            found[ranks % 2 == 0], found[ranks % 2 == 1]
+        ):
             raise Refusal(
                 f"every other readout of {key} is reversed without the flag ACQ_IS_REVERSE, as in an "
                 "echo-planar or bipolar scan"
@@ -79,6 +86,17 @@ class HeaderChecks:
                 f"{key} is the mirror image of {other}: the echoes of one are reversed without the flag "
                 "ACQ_IS_REVERSE"
             )
+
+    def _edges(self, samples: Samples) -> tuple[float, float] | None:
+        rows = np.flatnonzero(samples.measured.any(1) & (abs(samples.k[:, 0, 2:]) < 1e-6).all(1))
+        steps = np.rint(samples.k[rows, 0, 1] * self._encoding.encoded.fov[1]).astype(int)
+        steps = rows - len(samples.k) // 2 if samples.blade else steps
+        near, used = abs(steps) <= CARTESIAN_LINES, samples.measured.any(0)
+        return (
+            geometry.edge_brightness(samples.data[:, rows[near]][..., used], steps[near])
+            if near.any()
+            else None
+        )
 
     def _check_cartesian(self, samples: Samples) -> None:
         k, fov = samples.k[:, 0], self._encoding.encoded.fov
@@ -95,6 +113,11 @@ class HeaderChecks:
         coarse = abs(k[rows, 1]).max() < HALF_RESOLUTION * abs(samples.k[rows[0], :, 0]).max()
         self._doubts_view &= coarse
         if coarse and self._doubts_steps and len(np.unique(lines)) > np.ptp(lines):
+            halved = np.ptp(lines) < self._encoding.encoded.matrix[1] / 2
+            if halved and len(echoes) and (self._edges(samples) or (0, 0))[0] > WRAPPED:
+                raise Refusal(
+                    f"half the lines of the header's matrix came, and the image wraps around: {ASK_FOR_STEPS}"
+                )
             raster = np.zeros((np.ptp(lines) + 1, powers.shape[1]), np.float32)
             raster[lines - lines.min()] = powers
             per_line = 1 / (fov[1] * abs(float(samples.k[rows[0], 1, 0] - samples.k[rows[0], 0, 0])))

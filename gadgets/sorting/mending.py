@@ -11,7 +11,7 @@ from mocostream.gadgets.sorting.samples import Samples
 
 EXAMPLES = 8
 """This many shots from before a coil fails teach how to infer it. They cover enough directions."""
-MOST_PASSES = 3
+MOST_PASSES = 5
 """A huge spike hides those beside it, so the search is repeated this often at most."""
 
 
@@ -35,7 +35,7 @@ class Mender:
             self._garbage += len(garbage)
             data[:, garbage] = samples.measured[garbage] = samples.powers[garbage] = 0
         for _ in range(MOST_PASSES):
-            if not len(spikes := find_spikes(data, samples.powers, samples.k, self._fov)):
+            if not len(spikes := find_spikes(data, samples.powers, samples.k, self._fov, self._spikes > 0)):
                 return
             self._spikes += len(spikes)
             samples.measured[tuple(fill_spikes(data, spikes, samples.k, self._fov).T)] = 0

@@ -173,6 +173,19 @@ def test_reversed_echoes_without_their_flag_are_refused(protocol, dialect, count
         sort(items, protocol, dialect)
 
 
+def test_reversed_lines_of_a_symmetric_object_show_by_their_ghost():
+    protocol = replace(CARTESIAN, coils=1, noise=0)
+    k = protocol.paths()[0]
+    echoes = np.sinc(120 * k.real) * np.sinc(150 * k.imag)
+    echoes[1::2] = echoes[1::2, ::-1]
+    items = [
+        (head, echo[None], path)
+        for (head, _, path), echo in zip(readouts(protocol, COUNTED), echoes, strict=True)
+    ]
+    with pytest.raises(Refusal, match="reversed without the flag"):
+        sort(items, protocol, COUNTED)
+
+
 @pytest.mark.parametrize("protocol", [replace(BLADES, lines=16, shots=4), replace(RADIAL, lines=64)])
 def test_blades_and_spokes_under_a_cartesian_header_are_refused(protocol):
     dialect = Dialect(units="absent", kind="cartesian", counter=None, line_counter="running")
