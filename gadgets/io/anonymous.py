@@ -24,7 +24,8 @@ KEPT_WORDS = {
     "measurementInformation/patientPosition": "[HF]F(S|P|D[LR])",
     "acquisitionSystemInformation/systemVendor": "siemens|philips|ge|bruker|canon|toshiba|united imaging",
     "encoding/trajectory": "cartesian|epi|radial|goldenangle|spiral|propell[eo]r|other",
-    "encoding/trajectoryDescription/identifier": r"ConventionalEPI|Siemens ucTrajectory \d+",
+    "encoding/trajectoryDescription/identifier": r"ConventionalEPI|EPI|echo.?planar|Siemens ucTrajectory \d+",
+    "sequenceParameters/sequence_type": "EPI|echo.?planar",
     "encoding/parallelImaging/calibrationMode": "embedded|interleaved|separate|external|other",
     "encoding/parallelImaging/interleavingDimension": "phase|repetition|contrast|average|other",
     "encoding/parallelImaging/multiband/calibration": "separable2D|full3D|other",
@@ -33,7 +34,7 @@ KEPT_WORDS = {
 """Of a text at each of these paths, only the first word that the pattern knows is kept."""
 KEPT_PARAMETERS = re.compile(
     rf"{re.escape(SETTING)}(fourier_sign|trajectory_scale|blade_counter)|(Embedded|Separate)RefLinesE[12]"
-    r"|lRadialViews|lRadialInterleavesPerImage|lTurboFactor|lNBlade|dBladeCoverage"
+    r"|lRadialViews|lRadialInterleavesPerImage|lTurboFactor|lNBlade|dBladeCoverage|(?i:multi_?band_?factor)"
 )
 PHYSIOLOGY = (0, 1, 2)
 """These waveforms are the ECG, the pulse and the breathing. Others may hold anything."""

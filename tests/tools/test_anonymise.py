@@ -83,3 +83,23 @@ def test_a_siemens_file_becomes_valid_ismrmrd_that_keeps_its_sign_and_its_pace(t
     described = ismrmrd.xsd.CreateFromDocument(header.xml).encoding[0].trajectoryDescription
     assert described.userParameterLong[0].value == 17
     assert [stamp for run in runs for stamp in run.heads["acquisition_time_stamp"]] == [24000, 24008]
+
+
+@pytest.mark.parametrize(
+    ("element", "cause"),
+    [
+        ("<sequenceParameters><sequence_type>EPI</sequence_type></sequenceParameters>", "echo-planar"),
+        (
+            "<userParameters><userParameterLong><name>MultiBandFactor</name><value>2</value>"
+            "</userParameterLong></userParameters>",
+            "simultaneous",
+        ),
+    ],
+)
+def test_the_copy_of_a_scan_that_is_refused_is_refused_too(tmp_path, element, cause):
+    header, *runs = simulated_messages(scan_of())
+    xml = header.xml.replace(b"</encoding>", b"</encoding>" + element.encode())
+    write_raw(tmp_path / "raw.h5", [Header(xml), *runs])
+    command(tmp_path / "raw.h5", tmp_path / "copy.h5")
+    with pytest.raises(Refusal, match=cause):
+        reconstruct(tmp_path / "copy.h5")

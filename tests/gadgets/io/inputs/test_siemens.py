@@ -161,6 +161,7 @@ def test_an_aborted_scan_warns(tmp_path):
     ("settings", "flags", "cause"),
     [
         ({"sFastImaging__lEPIFactor": 32}, ["REFLECT"], "echo-planar"),
+        ({"sSliceAcceleration__lMultiBandFactor": 2}, [], "simultaneous slices"),
         ({"tSequenceFileName": '"%CustomerSeq%\\pulseq"'}, [], "--sequence"),
         ({}, ["RAWDATACORRECTION"], "raw data correction"),
     ],
