@@ -6,7 +6,7 @@ gadgets:
   - whiten_noise
   - accumulate_shots: {shot: continuous}
   - remove_oversampling
-  - compress_coils
+  - compress_coils: {max_channels: 12}
   - correct_gradient_delay
   - gate
   - trim_view

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares, to_host
+from mocostream.core.coils.compression import compression
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.core.operators.base import LinearOperator
@@ -21,6 +22,8 @@ Part = tuple[Array, Array, Array]
 
 TAPER = (0.65, 1.0)
 """Between these shares of a grid's reach, samples fade out: coils and motion spread the spectrum."""
+COARSE_CHANNELS = 4
+"""The centre of k-space is sampled densely, so this many channels tell the motion as well as all would."""
 FEWEST_PIXELS, FEWEST_PLANES = 8, 24
 """With fewer planes, the faces of a slab would blur into most of it."""
 
@@ -33,12 +36,6 @@ def coarser(grid: Grid, size: int) -> Grid:
     )
     sizes = (2 * next_fast_len(max(1, round(fov / spacing / 2)), real=True) for fov in grid.fov_mm)
     return grid.resized(*map(min, map(max, sizes, fewest), grid.shape))
-
-
-def coarse_coils(maps: Array, grid: Grid) -> Sense:
-    """Give S on a coarser `grid`, with a root sum of squares of 1."""
-    maps = linear_resize(maps, grid.shape)
-    return Sense(ratio(maps, root_sum_of_squares(maps)), len(grid.shape))
 
 
 def taper(grid: Grid, k: Array) -> Array:
@@ -113,6 +110,16 @@ class Lines:
                 mask[target, :width] = part[2][source, kept] * near[source, kept]
         mask *= xp.asarray(weights[origins, None], np.float32)
         return replace(Lines.of((k, data, mask), labels[origins], grid), origins=origins)
+
+    def with_coils(self, maps: Array) -> tuple["Lines", Sense]:
+        """Give the principal channels of these lines, and their S on this grid, for `maps` of any size."""
+        maps = linear_resize(maps, self.grid.shape)
+        maps = ratio(maps, root_sum_of_squares(maps))
+        rows = compression(ratio(self.data, abs(self.data).max()), 0, 0, COARSE_CHANNELS, COARSE_CHANNELS)
+        data, maps = (
+            namespace(maps).tensordot(namespace(maps).asarray(rows), each, 1) for each in (self.data, maps)
+        )
+        return replace(self, data=data), Sense(maps, len(self.grid.shape))
 
     def encodings(self, coils: Sense) -> dict[int, LinearOperator]:
         """Give F S for each state that has lines."""

@@ -13,6 +13,8 @@ MARGIN_MM = 48
 """The organs go on this far beyond the view, so that tissue moves into it."""
 HEART_MM = (30, 0, -55)
 HEART_RADIUS_MM = 38
+GRAIN = 0.12
+"""Real tissue has texture down to the last pixel, which a prior must not wipe out."""
 OFFSET_PX = 0.21
 """Read this far between pixels, organs at rest are blurred by interpolation as much as moved ones."""
 
@@ -83,6 +85,7 @@ class Trunk:
         heart = self._depth(HEART_MM, (HEART_RADIUS_MM,) * 3)
         paint(heart, 0.3, 0.15)
         paint(heart - 9 + self._noise(12), 0.95, 1)
+        layers[0] *= 1 + GRAIN * self._rng.standard_normal(left.shape, np.float32)
         return layers
 
     def _motion(self, inside: np.ndarray, slides: bool) -> np.ndarray:

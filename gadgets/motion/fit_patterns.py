@@ -21,13 +21,13 @@ class FitPatterns(GatedEstimator):
     gives = ("fields",)
 
     matrix: Annotated[int, Field(ge=32, le=256)] | None = None
-    """The fit uses this many pixels along the longest side; by default 96, and 64 in 3D."""
+    """The fit uses this many pixels along the longest side; by default 80, and 56 in 3D."""
     stiffness: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     """The fields are this many times as stiff as usual."""
     states: Annotated[int, Field(ge=2, le=96)] | None = None
-    """Recovery gets at most this many states; by default 24, 12 in 3D, and twice that for a heartbeat."""
+    """Recovery gets at most this many states; by default 32, 12 in 3D, and twice that for a heartbeat."""
 
     def improved(self, shots: Sequence[Shot], motion: GatedMotion) -> GatedMotion:
-        size, states = (96, 24) if len(motion.view.shape) == 2 else (64, 12)
+        size, states = (80, 32) if len(motion.view.shape) == 2 else (56, 12)
         states *= 1 if motion.gating.cardiac_phase is None else 2
         return fitted(shots, motion, self.matrix or size, self.stiffness, self.states or states)

@@ -1,4 +1,4 @@
-"""The gadget that keeps recovery from working on air outside the image."""
+"""The gadget that keeps recovery from working on air."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,10 +11,9 @@ from mocostream.gadgets.prepare._pooling import pooled
 
 
 class TrimView(Gadget):
-    """Shrink the grid of a radial scan to the body, but never to less than the image that is sent.
+    """Shrink the grid of a radial scan to the rectangle that holds the body, which saves time.
 
-    Spokes are recovered on a wider grid if tissue lies beyond the image. Once all have come, they show how
-    much of that margin is needed along each axis. Other shots pass unchanged.
+    The air outside it comes out black. Other shots pass unchanged.
     """
 
     precedes = ("maps", "fields", "images")
@@ -25,7 +24,7 @@ class TrimView(Gadget):
 
 def _trimmed(shots: list[Shot]) -> list[Shot]:
     view = shots[0].view
-    if shots[0].kind is not ShotKind.SPOKES or view.grid == view.output:
+    if shots[0].kind is not ShotKind.SPOKES:
         return shots
-    view = replace(view, grid=occupied_grid(shots, view.grid, view.output))
+    view = replace(view, grid=occupied_grid(shots, view.grid))
     return [replace(shot, view=view) for shot in shots]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -32,7 +32,11 @@ class RecoverStates(Recover):
     needs = ("shots", "gating", "maps")
     precedes = ("images",)
 
-    iterations: Annotated[int, Field(ge=0, le=200)] = 4
+    prior: Literal["wavelet", "total_variation"] = "total_variation"
+    """The image is expected to have sparse bior4.4 wavelets, or sparse gradients."""
+    penalty: Annotated[float, Field(ge=1e-3, le=10)] = 0.3
+    """ADMM's rho is relative to fully sampled data. A smaller one fills gaps faster but less steadily."""
+    iterations: Annotated[int, Field(ge=0, le=200)] = 3
     """ADMM takes this many iterations; 0 gives plain density-weighted gridding."""
     cg_steps: Annotated[int, Field(ge=1, le=30)] = 1
     """Each iteration takes this many conjugate-gradient steps."""
@@ -59,8 +63,9 @@ class RecoverStates(Recover):
         wanted = gating.centres[: None if self.every_state else 0]
         if gating.cardiac_phase is not None:
             wanted = gating.heartbeat(self.phases)
-        states = [model.finish(samples, each) for each in model.moved(image, wanted)] if len(wanted) else []
-        return model.finish(samples, model.shaded(image)), states
+        wanted = np.vstack([0 * gating.centres[0], wanted])
+        at_rest, *states = (model.finish(samples, each) for each in model.moved(image, wanted))
+        return at_rest, states
 
     def _samples(self, shots: Sequence[Shot], motion: Motion) -> Samples:
         if not (isinstance(motion.model, GatedMotion) and (lines := motion.model.sorted_lines)):

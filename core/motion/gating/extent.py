@@ -1,7 +1,7 @@
 """How far the body reaches within the plane, and how it fades toward the faces of a slab."""
 
 from collections.abc import Sequence
-from math import ceil, prod
+from math import ceil
 
 import numpy as np
 from scipy.fft import next_fast_len
@@ -9,33 +9,36 @@ from scipy.fft import next_fast_len
 from mocostream.core.arrays import ratio, root_sum_of_squares, to_host
 from mocostream.core.grid import Grid
 from mocostream.core.lines import Lines, parts_of, taper
-from mocostream.core.operators.density import density_compensation
+from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.operators.sampling import sampling
 from mocostream.core.samples import ShotArrays
+from mocostream.core.solvers.cg import conjugate_gradients
 
 FADING_SHARE = 0.8
 """A slab fades where this share of the tissue is darker than in the plane before. Anatomy ends patchily."""
-TISSUE = 0.06
-"""Tissue exceeds this share of an overview's peak. The streaks of a continuous scan stay below it."""
+TISSUE = 0.02
+"""Anything above this share of an overview's peak is tissue. Noise and streaks mostly stay below it."""
 
 
 def _overview(shots: Sequence[ShotArrays], grid: Grid, tapered_axes: int) -> np.ndarray:
-    """Give the magnitude of all lines together on a coarse `grid`."""
+    """Give the magnitude of all lines together on a coarse `grid`. Gridding alone would leave a haze."""
     lines = Lines.within(parts_of(shots), grid)
-    weights = density_compensation(grid, lines.k, lines.mask) / prod(grid.shape)
-    weights *= taper(grid, lines.k[..., :tapered_axes])
-    return to_host(root_sum_of_squares(sampling(grid, lines.k).adjoint(weights * lines.data)))
+    data = lines.data * taper(grid, lines.k[..., :tapered_axes])
+    data *= ratio(1, abs(data).max())
+    problem = LeastSquares(grid, sampling(grid, lines.k), data, lines.k, lines.mask)
+    images = conjugate_gradients(problem.normal, 0 * problem.rhs, problem.rhs, 6)[0]
+    return to_host(root_sum_of_squares(images))
 
 
-def occupied_grid(shots: Sequence[ShotArrays], view: Grid, shown: Grid) -> Grid:
-    """Give the least of `view` that holds the body and all of `shown`, in a size that suits the FFT."""
-    grid = view.resized(*map(min, view.shape, (8, 48, 48)[-len(view.shape) :]))
+def occupied_grid(shots: Sequence[ShotArrays], view: Grid) -> Grid:
+    """Give the middle of `view` that holds the body, with a margin, in a size that suits the FFT."""
+    grid = view.resized(*map(min, view.shape, (8, 64, 64)[-len(view.shape) :]))
     image = _overview(shots, grid, len(view.shape))
     places = abs(grid.positions()[:2, image >= TISSUE * image.max()]).max(1)
     shape = list(view.shape)
     for axis, reach in zip((-1, -2), places, strict=True):
-        width = max(2 * reach + grid.spacing_mm[axis], shown.fov_mm[axis])
-        shape[axis] = min(shape[axis], 2 * next_fast_len(ceil(width / view.spacing_mm[axis] / 2 - 1e-3)))
+        half = max(ceil((reach + grid.spacing_mm[axis]) / view.spacing_mm[axis]), shape[axis] // 4)
+        shape[axis] = min(shape[axis], 2 * next_fast_len(half))
     return Grid(tuple(shape), tuple((np.multiply(shape, view.fov_mm) / view.shape).tolist()))
 
 

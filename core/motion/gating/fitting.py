@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, ratio, to_host
+from mocostream.core.arrays import Array, energy, ratio, to_host
 from mocostream.core.lines import coarser
 from mocostream.core.motion.gating.gating import clustered
 from mocostream.core.motion.gating.level import Level
@@ -21,6 +21,8 @@ SCHEDULE = ((0.5, 5), (0.5, 3), (0.75, 4), (1, 3))
 STIFFNESS, USUAL_NOISE = 5e-4, 0.01
 """The stiffness holds for tissue of brightness 1, and doubles at this noise. Simulated trunks set both."""
 PIXELS_PER_NODE = 2
+HARMLESS_PX, FIELD_ERROR = 0.15, 0.04
+"""Tissue this far astray does as much harm as usual noise, and fields are wrong by about this share."""
 SPREAD_PX = 0.1
 """There are enough states once moving tissue lies this near, on average, to where its state has it."""
 
@@ -33,7 +35,7 @@ def fitted(
     for share, steps in SCHEDULE:
         grid = coarser(motion.view, round(size * share))
         spacing = max(grid.fov_mm) / (size * share)
-        motion = regrouped(motion, image, max(most * 2 // 3, 2), SPREAD_PX * spacing * 2 / 3)
+        motion = regrouped(motion, image, min(most, max(most // 2, 8)), SPREAD_PX * spacing * 2 / 3)
         nodes = tuple(max(4, round(fov / spacing / PIXELS_PER_NODE)) for fov in grid.fov_mm)
         motion = replace(motion, patterns=linear_resize(motion.patterns, nodes))
         level = Level(shots, motion, grid)
@@ -42,17 +44,34 @@ def fitted(
         weight = stiffness * STIFFNESS * (1 + (level.noise / USUAL_NOISE) ** 2)
         motion, image = improved(level, motion, image, weight, steps)
         motion = replace(motion, gating=tracked(level, motion, image))
-    return regrouped(motion, image, most, SPREAD_PX * min(motion.view.spacing_mm))
+    pixel_mm = min(motion.view.spacing_mm)
+    motion = regrouped(motion, image, most, SPREAD_PX * pixel_mm)
+    return replace(
+        motion, gating=replace(motion.gating, precision=_precision(motion, _metric(motion, image) / pixel_mm))
+    )
 
 
 def regrouped(motion: GatedMotion, image: Array | None, most: int, spread_mm: float) -> GatedMotion:
     """Group the frames anew, by how far apart the patterns put the moving tissue of `image`."""
-    points = motion.gating.coordinates
-    if image is not None:
-        fields = to_host(motion.patterns[:, :-1])
-        weights = to_host(linear_resize(abs(image), fields.shape[2:])).clip(0, 0.5) * (fields**2).sum((0, 1))
-        rows = (fields * ratio(weights, weights.sum()) ** 0.5).reshape(len(fields), -1)
-        sizes, modes = np.linalg.eigh(rows @ rows.T)
-        points = points @ modes * sizes.clip(0) ** 0.5
+    points = (
+        motion.gating.coordinates if image is None else motion.gating.coordinates @ _metric(motion, image)
+    )
     labels = clustered(points, motion.gating.weights, most, spread_mm * (image is not None))
     return replace(motion, gating=motion.gating.grouped(labels))
+
+
+def _metric(motion: GatedMotion, image: Array) -> np.ndarray:
+    """Give the matrix that takes coordinates to a space whose distances are those of moving tissue, in mm."""
+    fields = to_host(motion.patterns[:, :-1])
+    weights = to_host(linear_resize(abs(image), fields.shape[2:])).clip(0, 0.5) * (fields**2).sum((0, 1))
+    rows = (fields * ratio(weights, weights.sum()) ** 0.5).reshape(len(fields), -1)
+    sizes, modes = np.linalg.eigh(rows @ rows.T)
+    return modes * sizes.clip(0) ** 0.5
+
+
+def _precision(motion: GatedMotion, metric_px: np.ndarray) -> np.ndarray:
+    """Give each frame's inverse variance, relative to one whose tissue lies just where its state has it."""
+    gating = motion.gating
+    astray = energy((gating.coordinates - gating.centres[gating.states]) @ metric_px, 1)
+    errors = astray + FIELD_ERROR**2 * energy(gating.coordinates @ metric_px, 1)
+    return 1 / (1 + errors / max(HARMLESS_PX**2, float(np.median(errors))))

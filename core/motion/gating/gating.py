@@ -32,6 +32,8 @@ class Gating:
     """They say from 0 to 1 how much each frame counts."""
     states: np.ndarray
     """Frames in which the body lay alike have the same number, and are moved alike."""
+    precision: np.ndarray | None = None
+    """In recovery this factor joins the weights: it is lower where a state describes a frame less well."""
     breathing: np.ndarray | None = None
     """It is 0 at end-expiration, and about 1 after a usual breath in."""
     slope: np.ndarray | None = None
@@ -54,9 +56,9 @@ class Gating:
     def corrected(self, change: np.ndarray) -> "Gating":
         """Add (frame, 2) to the breathing and its slope, and keep both 0 at end-expiration."""
         breathing, slope = (self.coordinates[:, :2] + change).T
-        # What follows the depth of the breath is the business of the other patterns.
-        powers = self.coordinates[:, [0, 2]] * self.weights[:, None]
-        slope = slope - self.coordinates[:, [0, 2]] @ np.linalg.lstsq(powers, change[:, 1] * self.weights)[0]
+        # What follows the coordinates is the business of the patterns, or the slope could fade away.
+        known = self.coordinates[:, :3]
+        slope = slope - known @ np.linalg.lstsq(known * self.weights[:, None], change[:, 1] * self.weights)[0]
         breathing = breathing - levels(breathing, self.weights)[0]
         return replace(self, breathing=breathing, slope=slope - np.median(slope[breathing <= AT_REST]))
 
@@ -87,8 +89,8 @@ class Gating:
 
     def grouped(self, labels: np.ndarray) -> "Gating":
         """Give a copy whose states are these groups of frames, numbered from the reference outward."""
-        gating = replace(self, states=np.unique(labels, return_inverse=True)[1])
-        return replace(self, states=(gating.centres**2).sum(1).argsort().argsort()[gating.states])
+        gating = replace(self, states=np.unique(labels, return_inverse=True)[1], precision=None)
+        return replace(gating, states=(gating.centres**2).sum(1).argsort().argsort()[gating.states])
 
     @cached_property
     def centres(self) -> np.ndarray:

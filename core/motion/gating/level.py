@@ -10,7 +10,7 @@ import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace, ratio, to_host
 from mocostream.core.grid import Grid
-from mocostream.core.lines import coarse_coils, parts_of, taper
+from mocostream.core.lines import parts_of, taper
 from mocostream.core.motion.gating.deformer import Deformer
 from mocostream.core.motion.gating.model import GatedMotion
 from mocostream.core.operators.base import LinearMap
@@ -45,9 +45,10 @@ class Level:
     """These are the samples within `grid`, sorted by the states of `motion`, and scaled to tissue of 1."""
 
     def __init__(self, shots: Sequence[ShotArrays], motion: GatedMotion, grid: Grid) -> None:
-        self.grid, self.lines = grid, motion.lines(parts_of(shots), grid)
+        self.grid = grid
+        self.lines, coils = motion.lines(parts_of(shots), grid).with_coils(shots[0].maps)
         k, data, own = self.lines.k, self.lines.data, self.lines.states
-        self.encodings = self.lines.encodings(coarse_coils(shots[0].maps, grid))
+        self.encodings = self.lines.encodings(coils)
         self.deformer, self.cover = Deformer(grid, motion.slab, k), motion.cover(grid).clip(LEAST_COVER)
         self.weights = density_compensation(grid, k, self.lines.mask) * taper(grid, k) / prod(grid.shape)
         gridded = self.each_state(lambda n: self.encodings[n].adjoint(self.weights[own[n]] * data[:, own[n]]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from mocostream.core.arrays import Array, namespace, root_sum_of_squares, scipy_module, to_host
 from mocostream.core.grid import Grid
-from mocostream.core.lines import Lines, Part, coarse_coils, coarser, taper
+from mocostream.core.lines import Lines, Part, coarser, taper
 from mocostream.core.motion.dense.model import Fields
 from mocostream.core.motion.gating.deformer import Deformer
 from mocostream.core.motion.gating.gating import Gating
@@ -79,19 +79,24 @@ class GatedMotion(MotionModel):
     def lines(self, parts: Sequence[Part], grid: Grid) -> Lines:
         """Sort all the scan's lines, which come in the order of `gating.frames`."""
         frames = self.gating.frames
-        return Lines.gathered(parts, self.gating.states[frames], self.gating.weights[frames], grid)
+        return Lines.gathered(
+            parts, self.gating.states[frames], self.gating.weights[frames], grid
+        )
 
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
         """Its unknown is the image times the root of `cover`, which preconditions it."""
         whole = samples.k[0], samples.data[:, 0], samples.mask[0]
         assert self.sorted_lines
-        labels = self.gating.states[self.gating.frames[self.sorted_lines.origins]]
+        frames = self.gating.frames[self.sorted_lines.origins]
+        labels = self.gating.states[frames]
         if grid is samples.grid:
             lines, coils = Lines.of(whole, labels, grid), coil_operator(samples, grid)
+            if self.gating.precision is not None:
+                precision = namespace(lines.k).asarray(self.gating.precision[frames, None], np.float32)
+                lines = replace(lines, mask=lines.mask * precision)
         else:
-            lines, coils = (
-                Lines.gathered([whole], labels, np.ones(len(labels)), grid),
-                coarse_coils(samples.maps, grid),
+            lines, coils = Lines.gathered([whole], labels, np.ones(len(labels)), grid).with_coils(
+                samples.maps
             )
             lines = replace(lines, mask=lines.mask * taper(grid, lines.k))
         if not self.patterns.any():
@@ -123,7 +128,7 @@ class GatedMotion(MotionModel):
         return np.quantile(lengths, ORGANS, 1, weights=tissue, method="inverted_cdf")
 
     def solve(self, samples: Samples, solver: Solver, start: AdmmState | None = None) -> AdmmState:
-        """Recover the image that moves; `shaded` makes it that of the reference."""
+        """Recover the image that moves. `moved` gives what the scanner saw of it, also at rest."""
         state = super().solve(samples, solver)
         return (
             replace(state, image=state.image * self.cover(samples.grid) ** -0.5)
@@ -149,10 +154,6 @@ class GatedMotion(MotionModel):
         return linear_resize(
             Fields(backward, self.view).fields(grid.resized(*backward.shape[2:])), grid.shape
         )
-
-    def shaded(self, image: Array) -> Array:
-        """Give an image of the reference as the scanner saw it."""
-        return image if self.slab is None else image * namespace(image).asarray(self.slab[:, None, None])
 
     def moved(self, image: Array, coordinates: np.ndarray) -> Iterator[Array]:
         """Give an image of the reference as it lay at each of the (state, pattern) `coordinates`."""

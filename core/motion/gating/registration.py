@@ -8,7 +8,7 @@ import numpy as np
 
 from mocostream.core.arrays import Array, namespace, ratio
 from mocostream.core.fourier import to_kspace
-from mocostream.core.lines import coarse_coils, coarser, parts_of
+from mocostream.core.lines import coarser, parts_of
 from mocostream.core.motion.dense.registration import Register
 from mocostream.core.motion.gating.deformer import Deformer
 from mocostream.core.motion.gating.gating import clustered
@@ -33,8 +33,8 @@ def registered(
     """
     xp, gating, grid = namespace(motion.patterns), motion.gating, coarser(motion.view, size)
     gating = gating.grouped(clustered(gating.coordinates, gating.weights, count))
-    motion, coils = replace(motion, gating=gating), coarse_coils(shots[0].maps, grid)
-    lines = motion.lines(parts_of(shots), grid)
+    motion = replace(motion, gating=gating)
+    lines, coils = motion.lines(parts_of(shots), grid).with_coils(shots[0].maps)
     own = {state: part for state, part in enumerate(lines.states) if part.stop > part.start}
     if len(own) < 2:
         return motion
