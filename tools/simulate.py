@@ -1,6 +1,7 @@
 """`mocostream simulate`: write a scan of a moving object, and its truth."""
 
 from dataclasses import fields
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -41,7 +42,7 @@ def command(
     calibration_lines: Annotated[int, typer.Option(min=0, max=64, help="At each blade's centre.")] = 0,
     oversampling: Annotated[int, typer.Option(min=1, max=4, help="Of the readout.")] = 2,
     motion: Literal[
-        "none", "arma", "jerky", "restless", "between_passes", "breathing", "heartbeat"
+        "none", "arma", "jerky", "restless", "between_passes", "breathing", "heartbeat", "free_breathing"
     ] = "jerky",
     shift_px: Annotated[float, typer.Option(min=0, max=1000, help="Largest shift or displacement.")] = 6,
     rotation_deg: Annotated[float, typer.Option(min=0, max=180, help="Largest rotation.")] = 6,
@@ -57,12 +58,15 @@ def command(
     nod_deg: Annotated[float, typer.Option(min=0, max=30, help="Largest nod of that head.")] = 0,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Another setting of `Protocol`; may be repeated."),
+        typer.Option("--set", metavar="NAME=VALUE", help="Another setting of the protocol; may be repeated."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     force: ForceOption = False,
 ) -> None:
     """Simulate a scan of a moving object."""
+    if motion == "free_breathing":
+        return _free_breathing(locals())
+
     from mocostream.core.simulation.scan import simulate
     from mocostream.gadgets.io.staging import staged
 
@@ -101,15 +105,56 @@ def command(
     typer.echo(f"wrote {raw} and {truth}")
 
 
+def _free_breathing(given: dict[str, Any]) -> None:
+    """Write a continuous scan, from the options of `command`. Its slices are partitions."""
+    import numpy as np
+
+    from mocostream.core.simulation.continuous import simulate_continuous
+    from mocostream.core.simulation.continuous_protocol import ContinuousProtocol
+    from mocostream.gadgets.io.continuous import continuous_messages
+    from mocostream.gadgets.io.raw_file import write_raw
+    from mocostream.gadgets.io.staging import staged
+
+    changed = {
+        name for name, each in signature(command).parameters.items() if given[name] not in (each.default, [])
+    }
+    options = {name: given[name] for name in ("matrix", "coils", "seed", *({"fov_mm", "lines"} & changed))}
+    options |= {"snr": given["snr"] or None, "partitions": given["slices"]}
+    options["sampling"] = "cartesian" if given["sampling"] == "cartesian" else "radial"
+    if unused := changed - {*options, "raw", "slices", "motion", "golden", "settings", "force"}:
+        raise Refusal(f"--{min(unused).replace('_', '-')} does not apply to free breathing")
+    protocol = ContinuousProtocol(**_with_settings(ContinuousProtocol, given["settings"] or [], options))
+    rows = max(protocol.lines, protocol.matrix * protocol.fineness**3) * protocol.partitions
+    if 16 * protocol.coils * protocol.matrix * rows > LARGEST_SCAN_BYTES:
+        raise Refusal(f"a simulated scan has at most {LARGEST_SCAN_BYTES >> 30} GiB of samples")
+    raw, truth = given["raw"], given["raw"].with_suffix(".truth.npz")
+    with staged([raw, truth], [], given["force"]) as paths:
+        scan = simulate_continuous(protocol)
+        write_raw(paths[0], continuous_messages(scan))
+        np.savez_compressed(
+            paths[1],
+            image=scan.truth,
+            moving=scan.moving,
+            time_s=scan.seconds,
+            breathing_mm=scan.breathing_mm,
+        )
+    typer.echo(f"wrote {raw} and {truth}")
+
+
 def _protocol(settings: list[str], **options: Any) -> "Protocol":
-    """Combine the options with the NAME=VALUE settings, which may not repeat an option."""
+    from mocostream.core.simulation.protocol import Protocol
+
+    options = _with_settings(Protocol, settings, options)
+    return Protocol.scanner(**options) if options["contrast"] else Protocol(**options)
+
+
+def _with_settings(protocol: type, settings: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    """Add the NAME=VALUE settings of a protocol's fields to the options, which they may not repeat."""
     import yaml
     from pydantic import TypeAdapter, ValidationError
 
-    from mocostream.core.simulation.protocol import Protocol
-
     kinds: dict[str, Any] = {
-        field.name: field.type for field in fields(Protocol) if field.name not in options
+        field.name: field.type for field in fields(protocol) if field.name not in options
     }
     for name, _, text in (setting.partition("=") for setting in settings):
         if name not in kinds:
@@ -119,7 +164,7 @@ def _protocol(settings: list[str], **options: Any) -> "Protocol":
         except (ValidationError, yaml.YAMLError) as error:
             reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else "it cannot be read"
             raise Refusal(f"--set {name}={text}: {reason}") from error
-    return Protocol.scanner(**options) if options["contrast"] else Protocol(**options)
+    return options
 
 
 def save_scan(scan: "SimulatedScan", raw: Path, truth: Path) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mocostream.core.simulation.continuous import ContinuousProtocol, ContinuousScan
+from mocostream.core.simulation.continuous import ContinuousScan
+from mocostream.core.simulation.continuous_protocol import ContinuousProtocol
 from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform

@@ -8,8 +8,10 @@ import numpy as np
 from mocostream.core.arrays import Array, namespace, phasor, ratio, to_host
 from mocostream.core.trajectories.spoke_delay import REACH, spoke_delay
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import Message, Shot
-from mocostream.gadgets.prepare._pooling import pooled
+from mocostream.gadgets.messages import EndOfImage, Message, Shot
+
+ENOUGH_SPOKES = 256
+"""Shots wait until this many spokes have come through the centre; later ones pass at once."""
 
 
 class CorrectGradientDelay(Gadget):
@@ -22,16 +24,34 @@ class CorrectGradientDelay(Gadget):
     precedes = ("maps", "images")
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
-        return pooled(stream, _corrected)
+        held: list[Shot] = []
+        spokes, delay = 0, None
+        for message in stream:
+            if isinstance(message, Shot) and not message.blade:
+                held.append(message)
+                if spokes < ENOUGH_SPOKES:
+                    spokes += int((~message.k[..., 2:].any((1, 2))).sum())
+                    if spokes < ENOUGH_SPOKES:
+                        continue
+                    delay = _delay(held)
+            elif isinstance(message, EndOfImage) and held:
+                delay = _delay(held)
+            else:
+                yield message
+                continue
+            while held:
+                yield _moved(held.pop(0), *delay) if delay else held.pop(0)
+            if isinstance(message, EndOfImage):
+                yield message
 
 
 def _steps(k: Array) -> Array:
-    """(line, 2) from one sample of a line to the next, in the plane."""
+    """Give the (line, 2) steps from one sample of a line to the next, in the plane."""
     return (k[:, -1, :2] - k[:, 0, :2]) / (k.shape[1] - 1)
 
 
 def _centres(shot: Shot) -> np.ndarray | None:
-    """(line,) the fractional index at which each spoke passes k = 0, or None if these are no such spokes."""
+    """Give the fractional index at which each spoke passes k = 0, or None if these are no such spokes."""
     k, samples = shot.k[..., :2], shot.k.shape[1]
     steps, lengths = to_host(_steps(k)), to_host((_steps(k) ** 2).sum(1))
     first, third = to_host(k[:, 0]), to_host(k[:, samples // 3])
@@ -41,23 +61,22 @@ def _centres(shot: Shot) -> np.ndarray | None:
     return centres if (through & (centres > REACH) & (centres < samples - REACH)).all() else None
 
 
-def _corrected(shots: list[Shot]) -> list[Shot]:
+def _delay(shots: list[Shot]) -> tuple[np.ndarray, np.ndarray] | None:
     data: list[np.ndarray] = []
     steps: list[np.ndarray] = []
     centres: list[float] = []
     for shot in shots:
         crossings = _centres(shot)
         if crossings is None or shot.data.shape[2] != shots[0].data.shape[2]:
-            return shots
+            return None
         in_plane = ~shot.k[..., 2:].any((1, 2))
         data.append(to_host(shot.data[:, in_plane]))
         steps.extend(to_host(_steps(shot.k[in_plane])))
         centres.extend(crossings[to_host(in_plane)])
     if not steps:
-        return shots
+        return None
     directions = steps / np.linalg.norm(steps, axis=1, keepdims=True)
-    delay = spoke_delay(np.concatenate(data, 1), directions, np.array(centres))
-    return [_moved(shot, *delay) for shot in shots] if delay else shots
+    return spoke_delay(np.concatenate(data, 1), directions, np.array(centres))
 
 
 def _moved(shot: Shot, delay: np.ndarray, phase: np.ndarray) -> Shot:

@@ -7,7 +7,8 @@ import numpy as np
 
 from mocostream.chains.api import reconstruct
 from mocostream.chains.loading import load_chain
-from mocostream.core.simulation.continuous import ContinuousProtocol, simulate_continuous
+from mocostream.core.simulation.continuous import simulate_continuous
+from mocostream.core.simulation.continuous_protocol import ContinuousProtocol
 from mocostream.gadgets.io.continuous import continuous_messages
 from mocostream.gadgets.messages import Series
 

@@ -46,6 +46,9 @@ class Gating:
     fault: str = ""
     """If a signal that was asked for could not be had, this sentence says why."""
 
+    def weighted(self, factors: np.ndarray) -> "Gating":
+        return replace(self, weights=(self.weights * factors).clip(LEAST_WEIGHT))
+
     def breathed(self, signal: np.ndarray) -> "Gating":
         """Give a copy with this signal, which may have any scale and offset."""
         rest, depth = levels(signal, self.weights)
@@ -55,6 +58,8 @@ class Gating:
 
     def corrected(self, change: np.ndarray) -> "Gating":
         """Add (frame, 2) to the breathing and its slope, and keep both 0 at end-expiration."""
+        if self.cardiac_phase is not None:  # Or the breathing would take over from the heartbeat.
+            change = Clock(self.seconds).lowpass(change, BREATHING_HZ[1])
         breathing, slope = (self.coordinates[:, :2] + change).T
         # What follows the coordinates is the business of the patterns, or the slope could fade away.
         known = self.coordinates[:, :3]

@@ -79,9 +79,7 @@ class GatedMotion(MotionModel):
     def lines(self, parts: Sequence[Part], grid: Grid) -> Lines:
         """Sort all the scan's lines, which come in the order of `gating.frames`."""
         frames = self.gating.frames
-        return Lines.gathered(
-            parts, self.gating.states[frames], self.gating.weights[frames], grid
-        )
+        return Lines.gathered(parts, self.gating.states[frames], self.gating.weights[frames], grid)
 
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
         """Its unknown is the image times the root of `cover`, which preconditions it."""
@@ -166,7 +164,9 @@ class GatedMotion(MotionModel):
     def doubt(self) -> str:
         if self.gating.fault or self.gating.outlier_share <= DOUBTFUL_OUTLIER_SHARE:
             return self.gating.fault
-        return "So much of the scan is left out that the image may be streaky."
+        return (
+            "More than a third of the scan is left out, as after a shift of the body or a change of contrast."
+        )
 
     def still(self) -> "GatedMotion":
         return replace(self, patterns=0 * self.patterns)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
-from mocostream.core.arrays import ratio
+from mocostream.core.arrays import energy, ratio
+from mocostream.core.motion.weights import shot_weights
 
 BREATHING_HZ = (0.08, 0.85)
 """This holds breaths of 1.5 to 10 s, and the second harmonic of usual ones, but no heartbeat."""
@@ -18,6 +19,10 @@ UNSETTLED = 0.05
 ANGLE_HARMONICS = 6
 SIGNIFICANCE = 5
 """A component is a signal if it has this many times the variance of the strongest that noise would give."""
+LEAKAGE = 3
+"""If a faster motion has this many times a component's variance, the component has only leaked from it."""
+UNUSUAL = 6
+"""A time counts fully unless its features stray this many times as far as usual, squared."""
 BASELINE_S = 12
 """Any window this long holds a rest at end-expiration."""
 REST_PERCENTILE = 15
@@ -43,9 +48,7 @@ class Clock:
 
     def averaged(self, values: np.ndarray, width_s: float) -> np.ndarray:
         """Blur (time, ...) by a Gaussian of this standard deviation. Unlike `lowpass`, it never rings."""
-        from scipy.ndimage import gaussian_filter1d
-
-        return gaussian_filter1d(values, max(width_s / self.step_s, 0.01), 0)
+        return ndimage.gaussian_filter1d(values, max(width_s / self.step_s, 0.01), 0)
 
 
 def resampled(wanted: np.ndarray, seconds: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -99,8 +102,28 @@ def periodic_component(
     by_chance = noise**2 * ((share * len(band)) ** 0.5 + band.shape[1] ** 0.5) ** 2
     if sizes[0] ** 2 <= SIGNIFICANCE * by_chance or not sizes[0]:
         return None
+    faster = clock.lowpass(features @ directions[0], HEARTBEAT_HZ[1]) - smooth @ directions[0]
+    if faster.var() > LEAKAGE * (band @ directions[0]).var():
+        return None
     covariance = smooth.T @ smooth + 0.1 * sizes[0] ** 2 * np.eye(band.shape[1])
     return smooth @ np.linalg.solve(covariance, directions[0])
+
+
+def usual_times(clock: Clock, features: np.ndarray, signal: np.ndarray) -> np.ndarray:
+    """Give weights that are low where breathing does not explain the features, as after a shift of the body.
+
+    This is robust regression, by iterated reweighting. Straying by much less than a breath never counts.
+    """
+    smooth, signal = clock.lowpass(features, BREATHING_HZ[1]), ratio(signal - signal.mean(), signal.std())
+    design, weights = (
+        np.column_stack([signal**0, signal, signal**2, np.gradient(signal)]),
+        np.ones(len(signal)),
+    )
+    for _ in range(12):
+        fit = np.linalg.lstsq(design * weights[:, None] ** 0.5, smooth * weights[:, None] ** 0.5)[0]
+        misfits = clock.averaged(energy(smooth - design @ fit, 1), 0.2)
+        weights = shot_weights(misfits, 1, energy(fit[1]) / UNUSUAL)
+    return shot_weights(misfits, UNUSUAL, energy(fit[1]))
 
 
 def resting_low(clock: Clock, signal: np.ndarray, slowest_hz: float) -> np.ndarray:

@@ -10,7 +10,7 @@ from mocostream.core.arrays import energy
 from mocostream.core.errors import Refusal
 from mocostream.core.motion.gating import heartbeat, signals
 from mocostream.core.motion.gating.centre import Centre, projections
-from mocostream.core.motion.gating.gating import LEAST_WEIGHT, Gating
+from mocostream.core.motion.gating.gating import Gating
 from mocostream.core.motion.gating.signals import BREATHING_HZ, HEARTBEAT_HZ, Clock, resampled
 from mocostream.core.shots import Timing, TraceKind
 
@@ -62,7 +62,7 @@ class Sources:
             if is_radial:
                 features = signals.without_angle_harmonics(clock, features, reading[1][:, 0])
             self._centre = clock, features
-            self.gating = replace(self.gating, weights=self._at_frames(clock, weights).clip(LEAST_WEIGHT))
+            self.gating = self.gating.weighted(self._at_frames(clock, weights))
 
     def with_breathing(self, gating: Gating, wanted: BreathingSource, invert: bool) -> Gating:
         if wanted == "none":
@@ -85,6 +85,12 @@ class Sources:
         centre = found.get("centre")
         for name, signal in found.items():
             if signal is not None and (centre is None or abs(np.corrcoef(signal, centre)[0, 1]) >= AGREEMENT):
+                if self._centre:
+                    clock, features = self._centre
+                    usual = signals.usual_times(
+                        clock, features, resampled(clock.seconds, gating.seconds, signal)
+                    )
+                    gating = gating.weighted(self._at_frames(clock, usual))
                 return replace(gating.breathed(-signal if invert else signal), breathing_source=NAMES[name])
             if centre is not None:
                 self.notes.append(f"the breathing does not show in {NAMES[name]}, so another source is used")
@@ -95,8 +101,9 @@ class Sources:
             return gating
         for name in ("triggers", "ecg", "centre") if wanted == "auto" else (wanted,):
             if found := heartbeat.cardiac_phase(self._beats(name), gating.seconds):
-                weights = (gating.weights * found[1]).clip(LEAST_WEIGHT)
-                return replace(gating, cardiac_phase=found[0], weights=weights, heartbeat_source=NAMES[name])
+                return replace(
+                    gating.weighted(found[1]), cardiac_phase=found[0], heartbeat_source=NAMES[name]
+                )
         where = NAMES.get(wanted, "triggers, an ECG or the centre of k-space")
         return replace(gating, fault=f"{gating.fault} No regular heartbeat was found in {where}.".strip())
 

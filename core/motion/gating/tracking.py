@@ -38,7 +38,7 @@ def tracked(level: Level, motion: GatedMotion, image: Array) -> Gating:
     gating = replace(gating, weights=shot_weights(misfits, TOLERANCE).clip(LEAST_WEIGHT))
     if gating.breathing is None or gating.slope is None:
         return gating
-    return gating.corrected(change[:, :2])
+    return gating.corrected(change[:, :2] * gating.weights[:, None])
 
 
 def _products(level: Level, motion: GatedMotion, image: Array) -> np.ndarray:
