@@ -1,4 +1,4 @@
-"""What lies in the scanner, and how it moves: either pictures, or a head of tissues."""
+"""What lies in the scanner, and how it moves: pictures, or a head or a torso of tissues."""
 
 import numpy as np
 
@@ -98,3 +98,33 @@ class TissueHead:
     def at_rest(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the (tissue, y, x) shares and the (y, x) share of the brain."""
         return self._excitation.at_rest(float(self._schedule.heights_mm[index]))
+
+
+class TissueTorso:
+    """Each slice is a torso of tissues of its own, on a grid twice as fine as the scan's."""
+
+    def __init__(self, protocol: Protocol, fields: np.ndarray) -> None:
+        size, rng = 2 * protocol.matrix, np.random.default_rng([protocol.seed, 1])
+        self.grid = protocol.grid.resized(size, size)
+        self._slices = [phantoms.tissue_torso(size, rng) for _ in range(protocol.slices)]
+        self._sources = [invert(field, 20) for field in fields]
+
+    def seen(self, index: int, shot: int, place: SlicePlacement) -> np.ndarray:
+        """Return the (tissue, y, x) shares as that shot found them."""
+        return warp(self._slices[index][0], resize_fields(self._sources[shot], self.grid.shape), True)
+
+    def at_rest(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (tissue, y, x) shares and the (y, x) share of the organs."""
+        return self._slices[index]
+
+
+def body_of(
+    protocol: Protocol,
+    schedule: Schedule,
+    objects: np.ndarray | None,
+    fields: np.ndarray | None,
+    rng: np.random.Generator,
+) -> Pictures | TissueHead | TissueTorso:
+    if not protocol.contrast:
+        return Pictures(protocol, objects, fields, rng)
+    return TissueHead(protocol, schedule) if fields is None else TissueTorso(protocol, fields)

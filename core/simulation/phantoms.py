@@ -4,6 +4,7 @@ import numpy as np
 
 from mocostream.core.grid import Grid
 from mocostream.core.simulation.textures import smooth_noise
+from mocostream.core.simulation.tissues import FAT, FLUID, GREY, MUSCLE, TISSUES, WHITE
 
 HEART_CENTRE = (0.07, -0.12)
 HEART_RADIUS = 0.09
@@ -21,7 +22,7 @@ class _Canvas:
         self.image = np.zeros((size, size), np.float32)
 
     def noise(self, cycles: float) -> np.ndarray:
-        return smooth_noise(self._rng, 1, self.image.shape, cycles)[0]
+        return smooth_noise(self._rng, 1, self.x.shape, cycles)[0]
 
     def depth(self, x: float, y: float, width: float, height: float, tilt: float = 0) -> np.ndarray:
         """Roughly the distance inside an ellipse with these half axes, negative outside."""
@@ -69,3 +70,45 @@ def torso(size: int, rng: np.random.Generator) -> np.ndarray:
     canvas.paint(heart, 0.28)
     canvas.paint(heart - 0.022 + 0.003 * canvas.noise(12), 0.95)
     return canvas.image.clip(0, 1)
+
+
+def tissue_torso(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Give the (tissue, y, x) shares of a coronal slice, and the (y, x) share of what lies within its wall.
+
+    Fat lies under the skin, round the heart and the kidney, and between the loops of bowel. Each organ is the
+    mixture of the head's tissues that relaxes about as it does.
+    """
+    canvas = _Canvas(size, rng)
+    canvas.image = np.zeros((len(TISSUES), size, size), np.float32)
+
+    def paint(depth: np.ndarray, mixture: dict[int, float | np.ndarray]) -> None:
+        shares = np.zeros_like(canvas.image)
+        for tissue, share in mixture.items():
+            shares[tissue] = share
+        canvas.paint(depth, shares)
+
+    inside, marbling = canvas.depth(0, 0, 0.36, 0.38), (0.88 + 0.05 * canvas.noise(20)).clip(0, 1)
+    fat = {FAT: marbling, MUSCLE: 1 - marbling}
+    wall = inside - rng.uniform(0.018, 0.04) * (1 + 0.2 * canvas.noise(2))
+    cavity = wall - 0.025
+    paint(inside, {MUSCLE: 0.9})
+    paint(inside - 0.004, fat)
+    paint(wall, {MUSCLE: 0.9 + 0.04 * canvas.noise(14)})
+    belly, loops = np.minimum(cavity, canvas.y - 0.05), 0.02 * canvas.noise(8)
+    paint(belly, fat)
+    paint(np.minimum(belly, loops + 0.012), {MUSCLE: 0.6, GREY: 0.4})
+    paint(np.minimum(belly, loops - 0.012), {FLUID: 0.6, GREY: 0.4})
+    for side in (-1, 1):
+        lung = np.minimum(cavity, canvas.depth(side * 0.15, -0.13, 0.13, 0.19))
+        paint(lung, {GREY: 0.06 + 0.3 * (canvas.noise(16) - 1.2).clip(0, 1)})
+    liver = np.minimum(cavity, canvas.depth(-0.12, 0.08, 0.19, 0.12, -0.2))
+    paint(liver, {MUSCLE: 0.5, WHITE: 0.5})
+    paint(np.minimum(liver - 0.01, 0.01 * (canvas.noise(14) - 1.4)), {FLUID: 0.5, GREY: 0.5})
+    kidney = np.minimum(cavity + 0.01, canvas.depth(0.15, 0.16, 0.06, 0.085, 0.3))
+    paint(kidney - 0.01, fat)
+    paint(kidney - 0.02, {GREY: 0.9, FLUID: 0.1})
+    heart = canvas.depth(*HEART_CENTRE, HEART_RADIUS, HEART_RADIUS)
+    paint(heart + 0.005 + 0.005 * canvas.noise(5), fat)
+    paint(heart, {MUSCLE: 1})
+    paint(heart - 0.022 + 0.003 * canvas.noise(12), {GREY: 0.6, FLUID: 0.4})
+    return canvas.image, (0.5 + cavity * size).clip(0, 1)

@@ -80,7 +80,7 @@ class Protocol:
     seed: int = 0
 
     contrast: Contrast | None = None
-    """With a contrast, the slices are cut from one generated head of tissues."""
+    """With a contrast, the slices are cut from one head of tissues; breathing and a heartbeat get a torso."""
     echo_trains: bool = False
     """Each tissue decays in its own way, stimulated echoes included, in place of `echo_decay`."""
     echo_spacing_ms: float = 7
@@ -139,8 +139,11 @@ class Protocol:
             raise Refusal(f"{self.slices} slices cannot be taken in {self.passes} passes")
         if self.motion == "between_passes" and self.passes == 1:
             raise Refusal("a move between passes needs at least 2 passes")
-        if self.contrast and (self.sampling != "blades" or self.motion in ("breathing", "heartbeat")):
-            raise Refusal("a contrast gives a rigid head, which is scanned with blades")
+        if self.contrast and self.sampling != "blades":
+            raise Refusal("a contrast gives a body of tissues, which is scanned with blades")
+        of_heads = self.nod_deg or self.roll_deg or self.slide_mm or self.spin_history or self.stray_shots
+        if self.contrast and self.motion in ("breathing", "heartbeat") and of_heads:
+            raise Refusal("a torso of tissues moves within its slices: only a rigid head can leave them")
         of_tissues = ["echo_trains", "fat_ppm", "nod_deg", "roll_deg", "slide_mm", "spin_history"]
         asked = [name for name in of_tissues if getattr(self, name)]
         if not self.contrast and (asked or not self.dummy_repetition):

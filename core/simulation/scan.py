@@ -8,7 +8,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.head.geometry import placement
-from mocostream.core.simulation.patient import Pictures, TissueHead, movement
+from mocostream.core.simulation.patient import body_of, movement
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.receiver import Receiver
 from mocostream.core.simulation.schedule import Schedule, schedule_of
@@ -42,7 +42,7 @@ class SimulatedScan:
     head_poses: np.ndarray
     """These (slice, shot, 6) shifts in mm and rotation vectors count from the centre of the stack."""
     brain: np.ndarray
-    """This (slice, y, x) mask holds the brain or, in the plain model, the whole object."""
+    """This (slice, y, x) mask holds the brain, a torso's organs or, in the plain model, the whole object."""
     schedule: Schedule
 
 
@@ -62,7 +62,7 @@ def simulate(protocol: Protocol, objects: np.ndarray | None = None) -> Simulated
     rng, schedule = np.random.default_rng(protocol.seed), schedule_of(protocol)
     k = protocol.trajectory(rng)
     head_poses, fields = movement(protocol, schedule, rng)
-    body = TissueHead(protocol, schedule) if protocol.contrast else Pictures(protocol, objects, fields, rng)
+    body = body_of(protocol, schedule, objects, fields, rng)
     receiver = Receiver(protocol, body.grid, k, rng)
     weights = [signatures(protocol, schedule, is_first) for is_first in (False, True)]
 

@@ -139,3 +139,13 @@ def test_spin_history_changes_only_the_repetitions_of_a_move():
 def test_an_effect_of_tissues_without_tissues_is_refused():
     with pytest.raises(Refusal, match="fat_ppm acts on a head of tissues"):
         Protocol(fat_ppm=-3.4)
+
+
+def test_a_breathing_torso_has_fat_that_shifts_and_organs_that_move():
+    still, breathing = (scan_with(motion="breathing", shift_px=px) for px in (0, 2))
+    shifted = scan_with(motion="breathing", shift_px=0, fat_ppm=-3.4, field_t=3, bandwidth_hz=390)
+    assert relative_error(breathing.data[:, 0], still.data[:, 0]) < 1e-5
+    assert relative_error(breathing.data, still.data) > 0.05 < relative_error(shifted.data, still.data)
+    np.testing.assert_allclose(shifted.truth, still.truth)
+    with pytest.raises(Refusal, match="only a rigid head"):
+        replace(BARE, motion="breathing", nod_deg=2)
