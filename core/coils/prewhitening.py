@@ -1,4 +1,4 @@
-"""Measuring noise, and making it white. Both run on the host, before a shot is on its device."""
+"""Noise is measured and made white here. Both run on the host, before a shot is on its device."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from mocostream.core.arrays import energy
 
 
 def whitening(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (coil, coil) matrix that gives noise of this covariance unit variance, and its inverse.
+    """Find the (coil, coil) matrix that gives noise of this covariance unit variance, and its inverse.
 
     A combination of coils that shows no noise (a dead or repeated channel) is taken to have the usual.
     """
@@ -33,7 +33,7 @@ def sound_noise(samples: np.ndarray) -> np.ndarray | None:
 
 
 def noise_level(data: np.ndarray, measured: np.ndarray) -> float:
-    """The standard deviation of a sample's noise in readouts (coil, line, sample), without a noise scan.
+    """Estimate the standard deviation of the noise in readouts (coil, line, sample), without a noise scan.
 
     The weaker end of each readout holds little but fine detail, and its profile has places with none.
     """

@@ -14,7 +14,7 @@ SCALES = 2 ** np.linspace(-1.5, 2.25, 31)
 
 def echo_lines(powers: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Give the distinct `numbers` (line,) of the lines that seem to pass through k = 0, sorted."""
-    peaks = powers.max(1)
+    peaks = np.minimum(powers[:, 1:], powers[:, :-1]).max(1)  # an echo is wider than a spike
     strong = np.flatnonzero(peaks > STRONG_LINE * peaks.max())
     return np.unique(numbers[strong[peaks[strong] > CLEAR_ECHO * np.median(powers[strong], 1)]])
 

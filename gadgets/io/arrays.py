@@ -12,6 +12,9 @@ from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 from mocostream.gadgets.sorting.clock import TICK_S
 
+UNIT_ERROR = 0.03
+"""A readout of 32 samples or more ends within this share of the edge of k-space."""
+
 Sampling = Literal["blades", "radial", "cartesian"]
 
 
@@ -61,6 +64,7 @@ def scan_from_arrays(
     slices, shots, coils, lines, samples = data.shape
     if noise is not None and (noise.ndim != 2 or len(noise) != coils):
         raise Refusal(f"noise is (coil, sample) with {coils} coils, not {noise.shape}")
+    _check_unit(k[0, 0], grid)
     known = circumstances or Circumstances()
     counter = "segment" if sampling == "blades" else "phase"
     steps = grid.shape[0] if sampling == "cartesian" else lines
@@ -92,6 +96,25 @@ def scan_from_arrays(
         yield Readouts(heads, samples_of, trajectory)
 
 
+def _check_unit(line: np.ndarray, grid: Grid) -> None:
+    """Refuse a line of k (sample, 2) that ends on the edge of k-space in a unit other than cycles/mm."""
+    pixel, fov, span = grid.spacing_mm[-1], grid.fov_mm[-1], float(np.linalg.norm(line[-1] - line[0]))
+    if not 0 < span < np.inf:
+        raise Refusal("k must be finite, and advance along each line")
+    reach = 2 * pixel * float(abs(line @ (line[-1] - line[0])).max()) / span
+    units = {
+        "+-0.5": pixel,
+        "radians per pixel": 2 * np.pi * pixel,
+        "cycles per field of view": fov,
+        "1/m": 1000,
+    }
+    for name, factor in units.items():
+        if abs(reach / factor - 1) < min(UNIT_ERROR, abs(reach - 1) / 2):
+            raise Refusal(f"k must be in cycles/mm, but seems to be in {name}: divide it by {factor:.6g}")
+    if not 1 / 8 < reach < 3:
+        raise Refusal(f"k must be in cycles/mm, but it reaches {reach:.3g} times as far as the matrix does")
+
+
 def _heads(data: np.ndarray, trajectory_columns: int, known: Circumstances) -> np.ndarray:
     heads = np.zeros(len(data), READOUT_HEAD)
     heads["version"], heads["sample_time_us"] = 1, known.dwell_us
@@ -106,8 +129,6 @@ def _header(
 ) -> Header:
     (rows, columns), (height, width) = grid.shape, grid.fov_mm
     sample_step = float(np.linalg.norm(k[0, 0, -1] - k[0, 0, 0])) / (k.shape[2] - 1)
-    if not 0 < sample_step < np.inf:
-        raise Refusal("k must be finite, and advance along each line")
     oversampling = round(1 / (sample_step * width), 4)
 
     def space(name: str, factor: float) -> str:

@@ -1,4 +1,4 @@
-"""The fixed-size records of the ISMRMRD format, as NumPy types. Importing `ismrmrd` itself is slow."""
+"""ISMRMRD's fixed-size records are NumPy types here, which spares the import of `ismrmrd`."""
 
 from enum import IntFlag
 
@@ -56,7 +56,7 @@ READOUT_HEAD = np.dtype(
 
 
 class Flag(IntFlag):
-    """Bits of a readout's `flags`. The format numbers them from 1."""
+    """These are bits of a readout's `flags`. The format numbers them from 1."""
 
     LAST_IN_SLICE = 1 << 7
     NOISE = 1 << 18
@@ -75,12 +75,12 @@ class Flag(IntFlag):
 
 
 def flagged(heads: np.ndarray, flags: Flag) -> np.ndarray:
-    """Which readouts carry any of `flags`."""
+    """Tell which readouts carry any of `flags`."""
     return heads["flags"] & np.uint64(flags) != 0
 
 
 def counter(heads: np.ndarray, name: str) -> np.ndarray:
-    """The values of one of `COUNTER_NAMES`, as signed integers."""
+    """Give the values of one of `COUNTER_NAMES`, as signed integers."""
     if name.startswith("user_"):
         return heads["idx"]["user"][..., int(name[-1])].astype(int)
     return heads["idx"][name].astype(int)

@@ -12,8 +12,8 @@ class AccumulateShots(Conventions):
     """Sort readouts into shots and images, however their producer wrote them.
 
     Units, oversampling and the counting of blades follow from the geometry of the samples and the header.
-    A blade leaves with its last line, and an image ends with its last shot. The parameters are for what
-    a file cannot tell.
+    A blade leaves with its last line, and an image ends with its last shot. Spikes and failed coils are
+    mended, and the header is checked against the samples. The parameters are for what a file cannot tell.
     """
 
     needs = ("readouts",)

@@ -19,7 +19,7 @@ SAMPLES_PER_COIL = 10
 
 @dataclass
 class _NoiseScan:
-    """Sums over the noise readouts that have one number of coils."""
+    """These are sums over the noise readouts that have one number of coils."""
 
     products: np.ndarray
     dwell_us: float
@@ -40,7 +40,7 @@ class _NoiseScan:
 
 
 def _ratio(dwell_us: float, other_us: float) -> float:
-    """1 where a producer left a dwell time unset."""
+    """The ratio is 1 where a producer left a dwell time unset."""
     return dwell_us / other_us if 0 < dwell_us < np.inf and 0 < other_us < np.inf else 1
 
 
@@ -48,8 +48,8 @@ class WhitenNoise(Gadget):
     """Mix the coils so that their noise is independent and of variance 1.
 
     The noise readouts before the first imaging readout give the covariance, which is scaled to the
-    imaging readouts' dwell time and the receiver's noise bandwidth. Without them, data pass unchanged and
-    the noise is estimated from the data.
+    imaging readouts' dwell time and the receiver's noise bandwidth. Spikes are left out of it. Without a
+    usable noise scan, data pass unchanged and the noise is estimated from the data.
     """
 
     needs = ("readouts",)
@@ -96,7 +96,7 @@ class WhitenNoise(Gadget):
 
 
 def _covariance(scan: _NoiseScan, head: np.ndarray, header: Header) -> np.ndarray:
-    """Of the noise in an imaging readout, within the flat part of the receiver's passband."""
+    """Give an imaging readout's noise covariance, within the flat part of the receiver's passband."""
     passband = number(header.root, "acquisitionSystemInformation/relativeReceiverNoiseBandwidth", 1)
     scale = _ratio(scan.dwell_us, float(head["sample_time_us"])) / (passband if 0.1 < passband < 2 else 1)
     covariance = scan.products * (scale / scan.samples)

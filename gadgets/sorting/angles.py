@@ -1,4 +1,4 @@
-"""Angles that lie outside the trajectory: in the readouts' axes, or in the user's settings."""
+"""Some angles lie outside the trajectory: in the readouts' axes, or in the user's settings."""
 
 from math import atan2
 
@@ -18,7 +18,7 @@ LEAST_TURN = np.deg2rad(2)
 
 
 def direction_labels(angles: np.ndarray) -> np.ndarray:
-    """Equal integers for parallel and for opposite directions."""
+    """Give equal integers to parallel and to opposite directions."""
     folded = (angles - angles[0] + 2 * PARALLEL) % np.pi
     order = np.argsort(folded)
     labels = np.zeros(len(angles), int)
@@ -27,18 +27,18 @@ def direction_labels(angles: np.ndarray) -> np.ndarray:
 
 
 def plane_axes(heads: np.ndarray) -> np.ndarray:
-    """(..., 2, 3) `read_dir` and `phase_dir`; the patient's x and y where a producer left them unset."""
+    """Give (..., 2, 3) `read_dir` and `phase_dir`, or the patient's x and y where they are unset."""
     axes = np.stack([heads["read_dir"], heads["phase_dir"]], -2).astype(float)
     usable = np.isfinite(axes).all((-2, -1)) & axes.any(-1).all(-1)
     return np.where(usable[..., None, None], axes, np.eye(2, 3))
 
 
 class ReadoutAngles:
-    """Fills in the `turn`, `leading_step`, `mirrored` and `blade` of one encoding's paths."""
+    """It fills in the `turn`, `leading_step`, `mirrored` and `blade` of one encoding's paths."""
 
     def __init__(self, encoding: HeaderEncoding, conventions: Conventions) -> None:
         self.first_heads: dict[int, np.ndarray] = {}
-        """For each slice, the head whose axes are those of its images."""
+        """The axes of these heads are those of each slice's images."""
         self._stepped = conventions.angle_step_deg is not None
         self.counter: str = conventions.blade_counter
         self._running = self._stepped and self.counter == "auto" and conventions.shot == "continuous"
@@ -95,7 +95,7 @@ class ReadoutAngles:
         return numbers
 
     def _restarts(self, heads: np.ndarray) -> list[int]:
-        """How often the lines of each readout's image have started over, judged by their first order."""
+        """Count how often each readout's image has started its lines over, judged by their first order."""
         names = ("slice", "contrast", "phase", "repetition", "set", "average")
         images = zip(*(counter(heads, name).tolist() for name in names), strict=True)
         numbers = []
@@ -115,7 +115,7 @@ def _forward_step(head: np.ndarray, path: np.ndarray) -> complex:
 
 
 def _stepping_counter(encoding: HeaderEncoding) -> str:
-    """The only counter that the header leaves to number the blades or spokes."""
+    """Name the only counter that the header leaves to number the blades or spokes."""
     if encoding.trajectory in ("radial", "goldenangle") and encoding.limit("segment").size == 1:
         return LINE
     names = [name for name in COUNTER_NAMES if name not in (LINE, "slice") and encoding.limit(name).size > 1]

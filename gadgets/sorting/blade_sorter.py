@@ -1,4 +1,4 @@
-"""Gathering lines into blades, and sending each as soon as it is known to be complete."""
+"""Lines are gathered into blades, and each is sent as soon as it is known to be complete."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -22,11 +22,17 @@ from mocostream.gadgets.sorting.repeats import check_repeats
 from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.sorter import OpenImage, Sorter
 
+WEDGE = 2.2
+"""At the edge of k-space a blade spans 2 x width / length radians. A tenth more is still no wedge."""
+EVEN = 1.05
+"""Gaps between blades that are meant to be equal differ by less than this factor."""
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 @dataclass
 class _Blade:
     back: complex
-    """Turns the blade's forward direction onto +x."""
+    """It turns the blade's forward direction onto +x."""
     average: int
     began: int
     latest: int = 0
@@ -43,7 +49,7 @@ class _Image(OpenImage):
     latest: int = 0
     waiting: list[_Blade] = field(default_factory=list)
     directions: dict[int, complex] = field(default_factory=dict)
-    """For each value of a counter that was taken out of the key."""
+    """There is one for each value of a counter that was taken out of the key."""
     angles: list[float] = field(default_factory=list)
     energies: dict[tuple[int, int], float] = field(default_factory=dict)
     """The first blade of each average and direction had this energy."""
@@ -73,7 +79,7 @@ class BladeSorter(Sorter[_Image]):
         self._borrowed = [name for name in self._counting.counters if name in IMAGE_COUNTERS]
         self._clock = 0
         self._interleaved = False
-        """Whether the scan has returned to a blade after beginning another: then silence proves nothing."""
+        """Once the scan has returned to a blade after beginning another, silence proves nothing."""
 
     def add(self, lines: Lines) -> Iterator[Message]:
         layout = self.layout
@@ -167,30 +173,30 @@ class BladeSorter(Sorter[_Image]):
                 yield from self._end(other)
 
     def _overtaken(self, earlier: _Image, later: _Image, later_is_done: bool) -> bool:
-        """Whether an image has had all its blades, since another has had as many after its last line."""
+        """An image has had all its blades if another has had as many after its last line."""
         begun = earlier.closed + len(earlier.waiting)
         if self._counting.expected:
             return later_is_done and begun >= self._counting.expected
         return self._counting.averages == 1 and later.closed >= begun and self._covered(earlier)
 
     def _gaps(self, image: _Image) -> np.ndarray:
-        """The angles between neighbouring directions of its blades, in ascending order."""
+        """Give the angles between neighbouring directions of its blades, in ascending order."""
         angles = np.sort(np.array(image.angles or [0]) % np.pi)
         gaps = np.sort(np.diff(angles, append=angles[0] + np.pi))
         return gaps[gaps > PARALLEL]
 
     def _covered(self, image: _Image) -> bool:
-        """Whether the blades so far are evenly spread, or leave no wedge much wider than a blade."""
+        """Tell whether the blades so far are evenly spread, or leave no wedge much wider than a blade."""
         gaps, (height, width) = (
             self._gaps(image),
             np.divide(self._raster.grid.shape, self._raster.grid.fov_mm),
         )
-        return len(gaps) > 2 and gaps[-1] < max(2.2 * height / width, 1.05 * gaps[0])
+        return len(gaps) > 2 and gaps[-1] < max(WEDGE * height / width, EVEN * gaps[0])
 
     def _looks_aborted(self, image: _Image) -> bool:
         """Golden-angle blades may stop anywhere; their gaps differ by the golden ratio or its square."""
         gaps = self._gaps(image)
-        golden = len(gaps) > 2 and np.isclose(gaps[-1] / gaps[0], (1.618, 2.618), 0.02).any()
+        golden = len(gaps) > 2 and np.isclose(gaps[-1] / gaps[0], (GOLDEN_RATIO, GOLDEN_RATIO**2), 0.02).any()
         return not (golden or self._covered(image))
 
     def _send(self, image: _Image, blade: _Blade) -> Iterator[Message]:

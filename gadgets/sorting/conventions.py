@@ -1,4 +1,4 @@
-"""The settings that tell what a file cannot."""
+"""These settings tell what a file cannot."""
 
 from typing import Literal
 
@@ -33,7 +33,7 @@ BladeCounter = Literal[
 
 
 class Conventions(Gadget):
-    """The parameters of `accumulate_shots`."""
+    """These are the parameters of `accumulate_shots`."""
 
     shot: Literal["blade", "state", "continuous", "auto"] = "blade"
     """What forms a shot: a PROPELLER blade; a value of the `phase` counter; with `continuous`, the next
@@ -60,7 +60,7 @@ class Conventions(Gadget):
     shift_applied: bool = True
     """Whether the scanner has already moved the centre of an off-centre field of view to `position`."""
     wait_for_end: bool = False
-    """Finish no image before the scan ends, for headers whose limits promise less than there is."""
+    """Finish no image before the scan ends. It spares a first image where the limits promise too little."""
 
     @field_validator("angle_sign", "fourier_sign")
     @classmethod

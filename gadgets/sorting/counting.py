@@ -1,4 +1,4 @@
-"""How many lines make a blade, which counters count blades, and how many blades make an image."""
+"""The opening readouts tell a blade's lines, the counters of blades, and the blades in an image."""
 
 from dataclasses import dataclass
 
@@ -13,17 +13,26 @@ from mocostream.gadgets.sorting.positions import SAME_LINE, along_and_across
 from mocostream.gadgets.sorting.raster import BladeRaster
 
 IMAGE_COUNTERS = Key._fields[1:]
+SAME_SLICE_MM = 0.1
+"""No two slices lie closer than this."""
+RUNNING_SPAN = 1.5
+"""A line counter that spans this many blades has not started over: it lies halfway between one and two."""
+PLACEHOLDER_SHARE = 0.6
+"""A limit of the lines beyond this share of the matrix repeats the matrix, and is no width of a blade."""
+LEAST_COVERAGE = 0.4
+"""Full coverage takes pi / 2 x length / width blades (Pipe, MRM 42:963, 1999). A limit below this share of
+them would leave most of k-space empty, so it is no count of blades."""
 
 
 @dataclass(frozen=True)
 class BladeCounting:
     counters: tuple[str, ...]
-    """Those whose values go one to one with the directions of the blades."""
+    """Their values go one to one with the directions of the blades."""
     blades: int | None
-    """In one average of an image, if the header says so credibly."""
+    """One average of an image has this many, if the header says so credibly."""
     averages: int
     signed: bool
-    """Whether opposite readouts belong to different blades."""
+    """It is true if opposite readouts belong to different blades."""
 
     @property
     def expected(self) -> int | None:
@@ -31,30 +40,30 @@ class BladeCounting:
 
 
 class OpeningBlades:
-    """The blades, whole or begun, among a scan's opening readouts."""
+    """These are the blades, whole or begun, among a scan's opening readouts."""
 
     def __init__(self, heads: np.ndarray, first: np.ndarray, step: np.ndarray) -> None:
         self.heads = heads
         angles = np.angle(np.where(flagged(heads, Flag.REVERSE), -step, step))
         self.labels = direction_labels(angles)
-        """Equal for the readouts of one direction."""
+        """They are equal for the readouts of one direction."""
         self._group(first, step)
         backward = [np.cos(angles[rows] - angles[rows[0]]) < 0 for rows in self.blades]
         self.signed = not any(
             flips.any() and len(rows) == size
             for flips, rows, size in zip(backward, self.blades, self._sizes, strict=True)
         )
-        """Whether opposite readouts are two blades, rather than reversed lines that lack their flag."""
+        """It is true if opposite readouts are two blades, rather than reversed lines that lack their flag."""
         if self.signed:
             self.labels = direction_labels(angles / 2)
             self._group(first, step)
-        self.here = (abs(heads["position"] - heads["position"][0]) < 0.1).all(1) | (
+        self.here = (abs(heads["position"] - heads["position"][0]) < SAME_SLICE_MM).all(1) | (
             np.arange(len(heads)) == 0
         )
-        """Which readouts lie in the first slice."""
+        """These readouts lie in the first slice."""
 
     def _group(self, first: np.ndarray, step: np.ndarray) -> None:
-        """For each blade its rows (one for each line), their offsets, and its number of readouts."""
+        """Find for each blade its rows (one for each line), their offsets, and its number of readouts."""
         images = np.stack([counter(self.heads, name) for name in (*IMAGE_COUNTERS, "average")])
         groups = np.unique(np.vstack([self.labels, images]), axis=1, return_inverse=True)[1].ravel()
         self.blades, self._offsets, self._sizes = [], [], []
@@ -68,7 +77,7 @@ class OpeningBlades:
             self._sizes.append(len(rows))
 
     def complete_blade(self, encoding: HeaderEncoding, final: bool) -> np.ndarray | None:
-        """The rows of a blade that is known to have all its lines, or None if none is yet."""
+        """Give the rows of a blade that is known to have all its lines, or None if none is yet."""
         blades, offsets, labels = self.blades, self._offsets, self.labels
         most = max(map(len, blades))
         fullest = [index for index, rows in enumerate(blades) if len(rows) == most]
@@ -89,8 +98,8 @@ class OpeningBlades:
         values, skip = np.unique(lines[model]), encoding.acceleration[0]
         if len(values) > 1 and np.diff(values).max() > skip and limit.size <= 2 * np.ptp(values) + 2:
             return None  # the lines between may come in a second pass
-        runs_on = np.ptp(lines) > 1.5 * np.ptp(values)
-        wider = np.ptp(values) + 2 * skip <= limit.size < 0.6 * encoding.encoded.matrix[1]
+        runs_on = np.ptp(lines) > RUNNING_SPAN * np.ptp(values)
+        wider = np.ptp(values) + 2 * skip <= limit.size < PLACEHOLDER_SHARE * encoding.encoded.matrix[1]
         return None if wider and not runs_on and len(values) > 1 else model
 
 
@@ -101,7 +110,7 @@ def count_blades(
     conventions: Conventions,
     final: bool,
 ) -> BladeCounting | None:
-    """None while a counter that seems to count blades could still turn out to count images."""
+    """The result is None while a counter that seems to count blades could still turn out to count images."""
     heads, labels, here = opening.heads, opening.labels, opening.here.copy()
     if len(np.unique(labels[here])) < 2:
         if not final:
@@ -114,9 +123,8 @@ def count_blades(
     elif conventions.blade_counter != "auto":
         names = [conventions.blade_counter]
 
-    # Fewer blades than this leave most of k-space empty, so such a limit is no count of blades.
     height, width = np.array(raster.grid.shape) / raster.grid.fov_mm
-    fewest = max(3, 0.4 * np.pi / 2 * width / height)
+    fewest = max(3, LEAST_COVERAGE * np.pi / 2 * width / height)
     counts = [encoding.limit(name).size for name in names if encoding.limit(name).holds(counter(heads, name))]
     lines, limit = counter(heads, LINE), encoding.limit(LINE)
     placeholder = limit.size in (encoding.encoded.matrix[1], encoding.recon.matrix[1])
@@ -132,6 +140,6 @@ def count_blades(
 
 
 def _one_to_one(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether each value has one direction and each direction one value, or two as in a second turn."""
+    """Tell whether each value has one direction and each direction one value, or two as in a second turn."""
     pairs, distinct, directions = (len(np.unique(x)) for x in (values + 2**16 * labels, values, labels))
     return directions > 1 and pairs == distinct <= directions * (1 + (directions > 3))

@@ -1,4 +1,4 @@
-"""What was understood about a scan, in words."""
+"""What was understood about a scan is put into words here."""
 
 from collections.abc import Iterable, Iterator
 
@@ -26,7 +26,7 @@ def describe_grid(grid: Grid) -> str:
 
 
 def describe_layout(layout: Layout) -> Iterator[tuple[str, str]]:
-    """Pairs of a topic and a finding."""
+    """Give pairs of a topic and a finding."""
     encoding, raster, counting = layout.positions.encoding, layout.raster, layout.counting
     yield "sampling", f"{encoding.axes}D {layout.kind} (the header says {encoding.trajectory!r})"
     yield "positions", _describe_positions(layout.positions)

@@ -1,4 +1,4 @@
-"""What the XML header says about one encoding."""
+"""This is what the XML header says about one encoding."""
 
 from dataclasses import dataclass
 from math import prod
@@ -22,7 +22,7 @@ SMALLEST_FOV_MM = 1.5
 
 
 class Limit(NamedTuple):
-    """The range of a counter. Producers often leave it out or write a placeholder."""
+    """This is the range of a counter. Producers often leave it out or write a placeholder."""
 
     first: int = 0
     last: int = 0
@@ -33,12 +33,12 @@ class Limit(NamedTuple):
         return self.last - self.first + 1
 
     def holds(self, values: np.ndarray) -> bool:
-        """Whether this is a real range, and `values` stay within it."""
+        """Tell whether this is a real range, and `values` stay within it."""
         return bool(self.size > 1 and self.first <= values.min() and values.max() <= self.last)
 
 
 class Space(NamedTuple):
-    """Matrix and field of view in mm, each (3,) in the order x, y, z."""
+    """The matrix and the field of view in mm are each (3,) in the order x, y, z."""
 
     matrix: np.ndarray
     fov: np.ndarray
@@ -51,9 +51,9 @@ class HeaderEncoding:
     ranges: dict[str, Limit]
     trajectory: str
     acceleration: tuple[int, int]
-    """Across lines and across partitions."""
+    """It applies across lines and across partitions."""
     separate_calibration: bool
-    """Whether calibration lines come from a scan of their own, which may have another contrast."""
+    """If so, calibration lines come from a scan of their own, which may have another contrast."""
     repetition_s: float
     """This is TR, or 0 if the header does not give it."""
     larmor_hz: float
@@ -88,13 +88,13 @@ class HeaderEncoding:
     def check_reach(self, reach: float) -> None:
         """Refuse samples whose largest |k|, in cycles/mm, cannot be that of this encoding."""
         edge = max((space.matrix / space.fov).max() for space in (self.encoded, self.recon)) / 2
-        if reach > 3 * edge:
+        if reach > 3 * edge:  # the corner of a cube lies at 1.7 times the edge
             raise Refusal(
                 f"samples lie {reach / edge:.3g} times beyond the header's resolution: {ASK_FOR_SCALE}"
             )
 
     def middle(self, name: str) -> int:
-        """The value of a Cartesian scan's line or partition counter at k = 0."""
+        """Give the value of a Cartesian scan's line or partition counter at k = 0."""
         limit = self.limit(name)
         if limit.size == 1:
             return int(self.encoded.matrix[1 + (LINE, PARTITION).index(name)]) // 2
@@ -102,7 +102,7 @@ class HeaderEncoding:
 
 
 def checked_grid(matrix: np.ndarray, fov: np.ndarray) -> Grid:
-    """The grid of sizes that are given in the order x, y[, z], if it is within the limits."""
+    """Make the grid of sizes that are given in the order x, y[, z], if it is within the limits."""
     shape = tuple(max(1, round(float(size))) for size in matrix[::-1])
     if max(shape) > limits.MATRIX or prod(shape) > limits.VOXELS:
         raise Refusal(

@@ -1,10 +1,12 @@
-"""Learning from a scan's opening readouts what kind of scan it is, and how it is counted."""
+"""A scan's opening readouts tell what kind of scan it is, and how it is counted."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mocostream.core.errors import Refusal
+from mocostream.core.faults.geometry import CLEAR_ECHO
+from mocostream.core.faults.spikes import ECHO_CYCLES
 from mocostream.core.trajectories.resampling import NEGLIGIBLE_STEPS
 from mocostream.gadgets.mrd.records import LINE, Flag, counter, flagged
 from mocostream.gadgets.sorting.angles import PARALLEL, direction_labels
@@ -13,6 +15,7 @@ from mocostream.gadgets.sorting.clock import Clock
 from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.counting import BladeCounting, OpeningBlades, count_blades
 from mocostream.gadgets.sorting.encoding import HeaderEncoding
+from mocostream.gadgets.sorting.mending import Mender
 from mocostream.gadgets.sorting.positions import (
     CounterRaster,
     SamplePositions,
@@ -27,6 +30,16 @@ from mocostream.gadgets.sorting.screening import LEAST_BEND, Lines, calibration_
 
 MOST_HELD_BYTES = 2**29
 """When this much has been held back, the layout is decided on what it has seen."""
+SETTLING_READOUTS = 64
+"""A scan that is not of blades shows this many readouts first, which is longer than a blade's echo train."""
+EAGER_LOOKS, LOOK_GROWTH = 6, 1.25
+"""The first new directions are each looked at, later ones as the readouts grow, so the cost is linear."""
+SPOKE_DISTANCE = 1.5
+"""Gradient delays move a spoke fewer steps than this from k = 0, and a blade's second line lies farther."""
+NAMED_SPOKES, MOST_BLADES = 16, 128
+"""This many directions without a second line are spokes, if the header says so and if it does not."""
+USUAL_BLADE, WIDEST_BLADE, MOST_BLADE_LINES = 0.3, 0.7, 48
+"""Blades of about 30 echoes cover less than the first share of k-space's width, and none the second."""
 ASK_FOR_ANGLES = (
     "the file holds no angle for them, neither in a trajectory nor in read_dir; set accumulate_shots."
     "angle_step_deg (often 180 / blades) and, as needed, angle_sign, first_angle_deg and blade_counter"
@@ -35,15 +48,15 @@ ASK_FOR_ANGLES = (
 
 @dataclass(frozen=True)
 class Layout:
-    """What was understood about one encoding."""
+    """This is what was understood about one encoding."""
 
     positions: SamplePositions
     kind: str
-    """PROPELLER, Cartesian, radial or non-Cartesian."""
+    """It is PROPELLER, Cartesian, radial or non-Cartesian."""
     samples: int
-    """In an imaging readout."""
+    """An imaging readout has this many."""
     stored: bool
-    """Whether imaging readouts store a trajectory."""
+    """It is true if imaging readouts store a trajectory."""
     clock: Clock
     raster: BladeRaster | None = None
     counting: BladeCounting | None = None
@@ -61,13 +74,13 @@ def straight_lines(lines: Lines, positions: SamplePositions) -> list[BladeLine]:
 def like_imaging(
     heads: np.ndarray, paths: np.ndarray, samples: int, stored: bool, encoding: HeaderEncoding
 ) -> np.ndarray:
-    """Which readouts are image data, or calibration lines that were measured as part of it."""
+    """Tell which readouts are image data, or calibration lines that were measured as part of it."""
     alike = (paths["samples"] == samples) & (paths["stored"] == stored)
     return ~calibration_only(heads) | (alike & (not encoding.separate_calibration))
 
 
 class LayoutFinder:
-    """Holds readouts back until their layout is clear.
+    """It holds readouts back until their layout is clear.
 
     It looks again at readouts that depend on the stream alone, never on how it was cut into runs.
     """
@@ -86,9 +99,13 @@ class LayoutFinder:
         self.held.append(lines)
         for row, new_direction in enumerate(np.ravel(turned).tolist()):
             self._count, self._bytes = self._count + 1, self._bytes + lines.data[0].nbytes
-            growth = self._count / max(self._looked_at, 32)
+            growth = self._count / max(self._looked_at, SETTLING_READOUTS / 2)
             must_decide = self._bytes > MOST_HELD_BYTES
-            if must_decide or growth >= 2 or (new_direction and (self._looks < 6 or growth > 1.25)):
+            if (
+                must_decide
+                or growth >= 2
+                or (new_direction and (self._looks < EAGER_LOOKS or growth > LOOK_GROWTH))
+            ):
                 self._looks, self._looked_at = self._looks + 1, self._count
                 if layout := self._understand([*self.held[:-1], lines[: row + 1]], must_decide):
                     return layout
@@ -96,7 +113,7 @@ class LayoutFinder:
         return None
 
     def finish(self) -> Layout | None:
-        """The layout at the end of the scan; None if there were only calibration lines."""
+        """Give the layout at the end of the scan, or None if there were only calibration lines."""
         return self._understand(self.held, True)
 
     def _understand(self, runs: list[Lines], final: bool) -> Layout | None:
@@ -146,23 +163,23 @@ class LayoutFinder:
         if not all(raster.suits([lines[row] for row in blade]) for blade in opening.blades):
             return self._without_blades(replace(layout, positions=positions, kind="non-Cartesian"))
         if isinstance(positions.raster, CounterRaster):
-            _check_centre(raster, model)
+            _check_centre(raster, model, self._encoding)
         counting = count_blades(opening, raster, self._encoding, self._conventions, final)
         return replace(layout, positions=positions, raster=raster, counting=counting) if counting else None
 
 
 def _kind(heads: np.ndarray, paths: np.ndarray, positions: SamplePositions, final: bool) -> str | None:
-    """None while the readouts could still become something else."""
+    """Name the sampling, or give None while the readouts could still become something else."""
     encoding = positions.encoding
     if not paths["straight"].all() or positions.stored_kz:
-        return "non-Cartesian" if final or len(heads) >= 64 else None
+        return "non-Cartesian" if final or len(heads) >= SETTLING_READOUTS else None
     first, step = positions.segments(heads, paths)
     if positions.angles == "none":
         return _unturned_kind(heads, paths, positions, final)
     directions = direction_labels(np.angle(step)).max() + 1
-    if abs(along_and_across(first, step).imag).max() < 1.5 or line_gap(first, step) is None:
+    if abs(along_and_across(first, step).imag).max() < SPOKE_DISTANCE or line_gap(first, step) is None:
         # Blades whose lines come one of each at a time start out like spokes.
-        enough = 16 if encoding.trajectory in ("radial", "goldenangle") else 128
+        enough = NAMED_SPOKES if encoding.trajectory in ("radial", "goldenangle") else MOST_BLADES
         return "radial" if final or directions >= enough else None
     if directions == 1:
         return ("non-Cartesian" if paths["bend"].max() > LEAST_BEND else "Cartesian") if final else None
@@ -181,21 +198,27 @@ def _unturned_kind(
         width = np.ptp(lines) / encoding.encoded.fov[1] * encoding.recon.fov[1] / encoding.recon.matrix[1]
     named = encoding.trajectory == "cartesian"
     stacked = encoding.axes == 3 and len(np.unique(first.round(9))) > 1 + (not named)  # not a first spoke
-    if not (final or stacked or (named and width > 0.7 and len(np.unique(lines)) > 48)):
+    if not (
+        final or stacked or (named and width > WIDEST_BLADE and len(np.unique(lines)) > MOST_BLADE_LINES)
+    ):
         return None
     places = np.unique(np.stack([first.round(9), counter(heads, "slice")], -1), axis=0)
     recurring = len(places) <= len(heads) / 4
-    if (counted and not named) or (width < 0.3 and recurring and encoding.axes == 2):
+    if (counted and not named) or (width < USUAL_BLADE and recurring and encoding.axes == 2):
         raise Refusal(f"the readouts look like blades or spokes, but {ASK_FOR_ANGLES}")
-    return "Cartesian" if final or len(heads) >= 64 else None
+    return "Cartesian" if final or len(heads) >= SETTLING_READOUTS else None
 
 
-def _check_centre(raster: BladeRaster, blade: list[BladeLine]) -> None:
+def _check_centre(raster: BladeRaster, blade: list[BladeLine], encoding: HeaderEncoding) -> None:
     """Counters can mislead; the echo cannot."""
-    power = (abs(raster.assemble(blade).data.astype(complex)) ** 2).sum(0)
+    samples = raster.assemble(blade)
+    Mender(np.eye(len(samples.data)), encoding.recon.fov[:2]).remove_spikes(samples)
+    power = samples.powers
     distance = abs(np.array(np.unravel_index(power.argmax(), power.shape)) - np.array(power.shape) // 2)
     cycles = distance / raster.grid.fov_mm * min(raster.grid.fov_mm)
-    if (cycles > (max(3, power.shape[0] / 4), 8)).any() and power.max() > 100 * np.median(power):
+    if (cycles > (max(3, power.shape[0] / 4), ECHO_CYCLES)).any() and power.max() > CLEAR_ECHO * np.median(
+        power
+    ):
         raise Refusal(
             f"a blade's echo lies {distance[0]} lines and {distance[1]} samples from where its counters put "
             f"it: without a trajectory, {LINE}, its center in the header and center_sample must be right"

@@ -1,4 +1,4 @@
-"""Where the samples of any producer's readouts lie, in cycles/mm along the image's axes.
+"""The samples of any producer's readouts are placed here, in cycles/mm along the image's axes.
 
 A point of the plane is the complex number x + iy here.
 """
@@ -19,22 +19,24 @@ from mocostream.gadgets.sorting.conventions import Conventions
 from mocostream.gadgets.sorting.encoding import HeaderEncoding
 from mocostream.gadgets.sorting.screening import LEAST_BEND, Lines, calibration_only
 
+NEXT_LINE = 1.6
+"""A gap of this many times the smallest has skipped a line."""
 SAME_LINE = 0.4
 """Parallel readouts closer than this many steps of their samples are one line, measured twice."""
 
 
 @dataclass(frozen=True)
 class CounterRaster:
-    """The raster of readouts that are placed by their counters."""
+    """On this raster, readouts are placed by their counters."""
 
     sample_step: float
     line_step: float
-    """0 for spokes."""
+    """It is 0 for spokes."""
     centre_line: int
     forward_centre: int
-    """The `center_sample` of readouts that are not reversed."""
+    """Readouts that are not reversed have this `center_sample`."""
     period: int = 2**16
-    """The lines in a blade, where the line counter runs on from blade to blade."""
+    """A blade has this many lines, where the line counter runs on from blade to blade."""
 
     def segments(self, heads: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         centre, sign = _echo_centres(heads, paths, self.forward_centre)
@@ -47,9 +49,9 @@ class SamplePositions:
     encoding: HeaderEncoding
     conventions: Conventions
     raster: CounterRaster | np.ndarray
-    """Counters, or the cycles/mm in one unit of the stored trajectory along x, y and z."""
+    """It is a raster of counters, or the cycles/mm in one unit of the stored trajectory along x, y and z."""
     angles: Literal["trajectory", "axes", "settings", "none"]
-    """Where the direction of a readout comes from."""
+    """The direction of a readout comes from there."""
     axes_turn_too: bool = False
     """If so, the image's x lies along the slice's first readout, wherever the trajectory puts that."""
     stored_kz: bool = False
@@ -57,7 +59,7 @@ class SamplePositions:
     """Where only a line counter that runs on numbers the blades, each has this many of its values."""
 
     def segments(self, heads: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first sample and the step of straight readouts, each (readout,) complex."""
+        """Give the first sample and the step of straight readouts, each (readout,) complex."""
         if isinstance(self.raster, CounterRaster):
             first, step = self.raster.segments(heads, paths)
         else:
@@ -100,7 +102,7 @@ class SamplePositions:
 
 
 def along_and_across(first: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """The first samples in their readouts' own frames, in steps: along + i across."""
+    """Give the first samples in their readouts' own frames, in steps: along + i across."""
     return first / np.where(step == 0, np.inf, step)
 
 
@@ -111,7 +113,7 @@ def find_positions(
     encoding: HeaderEncoding,
     conventions: Conventions,
 ) -> SamplePositions:
-    """The positions that the opening readouts of a scan imply; `runs` hold their trajectories."""
+    """Find the positions that the opening readouts of a scan imply; `runs` hold their trajectories."""
     stored, stepped = paths["stored"].all(), conventions.angle_step_deg is not None
     curved = stored and not paths["straight"].all()
     bent = paths["bend"].max() > LEAST_BEND
@@ -145,7 +147,7 @@ def _blade_lines(paths: np.ndarray, runs: list[Lines], encoding: HeaderEncoding)
 
 
 def scaled(positions: SamplePositions, paths: np.ndarray, runs: list[Lines], blades: bool) -> SamplePositions:
-    """`positions` with the unit of its trajectory; for `blades`, the spacing of their lines must agree."""
+    """Add the unit of the trajectory; for `blades`, the spacing of their lines must agree."""
     encoding, given = positions.encoding, positions.conventions.trajectory_scale
     if isinstance(positions.raster, CounterRaster):
         return positions
@@ -172,18 +174,18 @@ def scaled(positions: SamplePositions, paths: np.ndarray, runs: list[Lines], bla
 
 
 def line_gap(first: np.ndarray, step: np.ndarray) -> float | None:
-    """The distance between neighbouring parallel readouts, or None if each direction has only one."""
+    """Give the distance between neighbouring parallel readouts, or None if no two are parallel."""
     labels = direction_labels(np.angle(step))
     _, leaders = np.unique(labels, return_index=True)
     across = along_and_across(first, step * np.sign((step / step[leaders][labels]).real)).imag
     order = np.lexsort((across, labels))
     gaps = np.diff(across[order])[np.diff(labels[order]) == 0]
     gaps = gaps[gaps > SAME_LINE]
-    return float(np.mean(gaps[gaps < 1.6 * gaps.min()]) * np.median(abs(step))) if len(gaps) else None
+    return float(np.mean(gaps[gaps < NEXT_LINE * gaps.min()]) * np.median(abs(step))) if len(gaps) else None
 
 
 def _echo_centres(heads: np.ndarray, paths: np.ndarray, forward: int) -> tuple[np.ndarray, np.ndarray]:
-    """The index of k = 0 among the kept samples as stored, and 1 or -1 for the way that they run."""
+    """Give the index of k = 0 among the kept samples as stored, and 1 or -1 for the way that they run."""
     stated, samples = heads["center_sample"].astype(int), paths["samples"]
     centre, backward = stated - heads["discard_pre"], flagged(heads, Flag.REVERSE)
     unset = (centre <= 0) | (centre >= samples)
@@ -193,7 +195,7 @@ def _echo_centres(heads: np.ndarray, paths: np.ndarray, forward: int) -> tuple[n
 
 
 def _follows_counters(heads: np.ndarray, paths: np.ndarray, encoding: HeaderEncoding) -> bool:
-    """Whether the stored trajectory of a Cartesian scan only repeats what the counters say."""
+    """Tell whether the stored trajectory of a Cartesian scan only repeats what the counters say."""
     lines, ky = counter(heads, LINE), paths["first"].imag
     along_x = abs(np.angle(paths["step"] * np.where(flagged(heads, Flag.REVERSE), -1, 1))).max() < 1e-3
     if not (along_x and encoding.trajectory == "cartesian" and np.ptp(lines) and np.ptp(ky)):
@@ -202,7 +204,7 @@ def _follows_counters(heads: np.ndarray, paths: np.ndarray, encoding: HeaderEnco
 
 
 def _holds_kz(runs: list[Lines], heads: np.ndarray, encoding: HeaderEncoding) -> bool:
-    """Whether a third column is the only source of kz. Density weights are never negative."""
+    """Tell whether a third column is the only source of kz. Density weights are never negative."""
     if min(run.trajectory.shape[2] for run in runs) < 3:
         return False
     third = [run.trajectory[..., 2] for run in runs]

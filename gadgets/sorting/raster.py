@@ -83,11 +83,12 @@ class BladeRaster:
         shape = indices.shape()
         if measured:  # a delay makes the raster neither longer nor wider
             stated = round(encoding.encoded.matrix[0] * fov[1] / encoding.encoded.fov[0])
-            usual = [int(np.ptp(indices.rows)) + 1], [int(samples.max()), stated]
-            shape = tuple(
-                next((size for size in sizes if abs(size - found) <= 2 * slack), found)
-                for found, sizes, slack in zip(shape, usual, (1, DELAY_SAMPLES), strict=True)
+            length = next(
+                (n for n in (int(samples.max()), stated) if abs(n - shape[1]) <= 2 * DELAY_SAMPLES), shape[1]
             )
+            narrower = int(np.ptp(indices.rows)) + 1, length
+            fits = not indices.kept_inside(narrower).outside(narrower, 2 * DELAY_SAMPLES)
+            shape = narrower if fits else (shape[0], length)
         if shape[0] > SPARSEST * len(blade) or shape[1] > SPARSEST * samples.max():
             raise Refusal(
                 f"the {len(blade)} lines of a blade lie scattered over {shape[1]} x {shape[0]} steps"

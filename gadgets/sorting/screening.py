@@ -1,4 +1,4 @@
-"""Picking the readouts that belong in an image, and noting what each says about its path in k-space."""
+"""The readouts that belong in an image are picked, and each one's path in k-space is noted."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -55,13 +55,13 @@ PATH = np.dtype(
 
 @dataclass(frozen=True, eq=False)
 class Lines:
-    """Sound readouts of one encoding, without their discarded samples; shapes are those of `Readouts`."""
+    """These sound `Readouts` belong to one encoding, and lack their discarded samples."""
 
     heads: np.ndarray
     data: np.ndarray
     trajectory: np.ndarray
     paths: np.ndarray
-    """(readout,) of `PATH`."""
+    """They are (readout,) of `PATH`."""
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Lines":
         return Lines(self.heads[rows], self.data[rows], self.trajectory[rows], self.paths[rows])
@@ -75,7 +75,7 @@ def calibration_only(heads: np.ndarray) -> np.ndarray:
 
 
 def image_data(readouts: Readouts, header: Header) -> np.ndarray:
-    """Which readouts are meant for an image. Calibration lines from other coils are not."""
+    """Tell which readouts are meant for an image. Calibration lines from other coils are not."""
     coils = readouts.data.shape[1]
     wanted = ~flagged(readouts.heads, NOT_IMAGE_DATA)
     if coils != number(header.root, "acquisitionSystemInformation/receiverChannels", coils):
@@ -93,7 +93,7 @@ def check_size(readouts: Readouts) -> None:
 
 
 def stretches(*columns: np.ndarray) -> Iterator[slice]:
-    """The longest slices within which no column changes."""
+    """Give the longest slices within which no column changes."""
     table = np.array(columns)
     changes = np.flatnonzero((table[:, 1:] != table[:, :-1]).any(0)) + 1
     edges = [0, *changes.tolist(), table.shape[1]]
@@ -105,7 +105,7 @@ def kept_samples(head: np.ndarray, samples: int) -> slice:
 
 
 def screen(readouts: Readouts, header: Header, earlier: int) -> Iterator[Lines | np.ndarray]:
-    """The sound image readouts as `Lines` and the heads of the damaged ones, in order of arrival.
+    """Give the sound image readouts as `Lines` and the heads of the damaged ones, in order of arrival.
 
     `earlier` is the number of image readouts that have come before these.
     """
@@ -150,7 +150,7 @@ def has_block_of_zeros(data: np.ndarray) -> np.ndarray:
 
 
 def _sound(data: np.ndarray, trajectory: np.ndarray) -> np.ndarray:
-    """Which readouts have samples, all finite and not all zero."""
+    """Tell which readouts have samples, all finite and not all zero."""
     if data.shape[2] < 2:
         return np.zeros(len(data), bool)
     with np.errstate(all="ignore"):

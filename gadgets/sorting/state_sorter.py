@@ -1,4 +1,4 @@
-"""Gathering the readouts of any trajectory into one shot for each image, or for each motion state."""
+"""The readouts of any trajectory are gathered into one shot for each image, or for each motion state."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,17 +20,20 @@ from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.sorter import OpenImage, Sorter
 from mocostream.gadgets.sorting.stacking import Row, rows_of, stack_rows
 
+ELLIPSE_SHARE = 0.75
+"""Elliptical scanning measures pi / 4 of the lines and partitions."""
+
 
 @dataclass(kw_only=True)
 class _Image(OpenImage):
     states: dict[int, list[Row]] = field(default_factory=dict)
     places: set[tuple[int, ...]] = field(default_factory=set)
-    """The distinct counters of its image data: line, partition, average, state and segment."""
+    """These are the distinct counters of its image data: line, partition, average, state and segment."""
     partition: int | None = None
     last_flags: int = 0
     readouts: int = 0
     longest: int = 0
-    """In bytes; the others will be padded to it."""
+    """The longest readout has this many bytes, and the others will be padded to it."""
 
 
 class StateSorter(Sorter[_Image]):
@@ -125,7 +128,7 @@ class StateSorter(Sorter[_Image]):
             yield Notice(f"{missing} line(s) that the header promises are missing", image.key)
 
     def _missing(self, image: _Image) -> int:
-        """Of the lines that acceleration leaves; in 3D the corners of k-space are often left out too."""
+        """Count the missing lines among those that acceleration leaves."""
         encoding, places = self._encoding, np.array(list(image.places))
         limit = encoding.limit(LINE)
         if not (limit.holds(places[:, 0]) and np.ptp(places[:, 0])):
@@ -135,7 +138,7 @@ class StateSorter(Sorter[_Image]):
             return max(0, spokes - len(places)) if limit.size != encoding.encoded.matrix[1] else 0
         wanted = self._promised // prod(encoding.acceleration)
         if encoding.axes == 3:
-            return wanted - len(places) if len(places) < 0.75 * wanted else 0
+            return wanted - len(places) if len(places) < ELLIPSE_SHARE * wanted else 0
         skip = encoding.acceleration[0]
         lattice = np.bincount(places[:, 0] % skip).argmax()
         promised = np.count_nonzero(np.arange(limit.first, limit.last + 1) % skip == lattice) * self._passes

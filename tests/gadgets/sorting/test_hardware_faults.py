@@ -54,6 +54,14 @@ def test_many_spikes_go_also_from_the_first_readout(protocol):
     assert change(items, protocol)[0] < 10
 
 
+def test_a_spike_is_not_taken_for_the_echo_of_a_blade_without_a_trajectory():
+    dialect = Dialect(units="absent", turning_axes=True)
+    items = head_readouts(BLADES, dialect)
+    items[NOISE_READOUTS][1][:, 10] = 1e20
+    (notice,) = notices_in(sort(items, BLADES, dialect))
+    assert "1 sample(s) with a spike" in notice
+
+
 @KINDS
 @pytest.mark.parametrize("fault", ["drowned", "block of zeros"])
 def test_a_ruined_readout_is_left_out(protocol, fault):
@@ -140,3 +148,11 @@ def test_sound_data_are_left_alone(name, oversampling, protocol):
         (head, SOUND[name](data, k / 1000, rng), k) for head, data, k in head_readouts(protocol, dialect)
     ]
     assert not notices_in(sort(items, protocol, dialect))
+
+
+def test_a_coil_that_fails_in_a_continuous_scan_is_inferred():
+    protocol = replace(RADIAL, matrix=32, lines=600, coils=8)
+    mended = sort(failing(protocol, 400, 0.3), protocol, shot="continuous")
+    clean = received(sort(head_readouts(protocol), protocol, shot="continuous"))
+    assert "from shot 1 on it is inferred" in notices_in(mended)[0]
+    assert np.linalg.norm(received(mended) - clean) < 0.03 * np.linalg.norm(clean)

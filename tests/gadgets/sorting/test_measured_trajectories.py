@@ -71,6 +71,12 @@ def test_stored_positions_are_used(seed, delay, echo_start, way):
     assert relative_error(shots, protocol) < 0.015
 
 
+def test_bent_blades_that_skip_lines_keep_them_all():
+    messages = accumulated(written(Bent(matrix=96, lines=8, skip=2, slices=1)))
+    assert not notices_in(messages)
+    assert [shot.measured.any(1).sum() for shot in shots_in(messages)] == [8] * 8
+
+
 def test_the_slices_of_a_blade_share_its_geometry():
     shots = shots_in(accumulated(written(Bent(matrix=96, lines=16))))
     assert [shot.blade for shot in shots[:8]] == [shot.blade for shot in shots[8:]]
