@@ -7,6 +7,7 @@ gadgets:
   - remove_oversampling
   - compress_coils
   - correct_gradient_delay
+  - trim_view: {slices: false}
   - estimate_maps
   - lapnet
   - refine_fields

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mocostream.core.motion.gating.fitting import fitted
+from mocostream.core.motion.gating.fitting import SIZES, fitted
 from mocostream.core.motion.gating.model import GatedMotion
 from mocostream.gadgets.messages import Shot
 from mocostream.gadgets.motion._gated import GatedEstimator
@@ -28,6 +28,7 @@ class FitPatterns(GatedEstimator):
     """Recovery gets at most this many states; by default 32, 12 in 3D, and twice that for a heartbeat."""
 
     def improved(self, shots: Sequence[Shot], motion: GatedMotion) -> GatedMotion:
-        size, states = (80, 32) if len(motion.view.shape) == 2 else (56, 12)
+        axes = len(motion.view.shape)
+        states = 32 if axes == 2 else 12
         states *= 1 if motion.gating.cardiac_phase is None else 2
-        return fitted(shots, motion, self.matrix or size, self.stiffness, self.states or states)
+        return fitted(shots, motion, self.matrix or SIZES[axes], self.stiffness, self.states or states)

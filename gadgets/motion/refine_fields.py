@@ -1,6 +1,7 @@
 """Refinement of dense fields against the k-space samples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import Field
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.core.motion.dense.fitting import FieldFit
+from mocostream.core.motion.gating.stacks import fitted_states, is_stack_of_stars
 from mocostream.core.motion.weights import reference_shot
 from mocostream.gadgets.base import Estimator, Moment
 from mocostream.gadgets.messages import Motion, Shot
@@ -42,6 +44,11 @@ class RefineFields(Estimator[FieldFit]):
         if moment is Moment.END and (self.reference or 0) >= len(shots):
             raise Refusal(f"refine_fields.reference is {self.reference}, but there are {len(shots)} shots")
         fields = fields_of(guess, shots[0])
+        if is_stack_of_stars(shots):
+            if moment is not Moment.END:
+                return None
+            stack = fitted_states(shots, fields, self.reference or 0, self.stiffness, self.effort)
+            return replace(Motion.none(guess.key, len(shots)), reference=self.reference or 0, model=stack)
         state.extend(shots, fields.relative_to(0) if guess.reference else fields)
         if moment is Moment.LAST_BUT_ONE:  # The last stage still moves the fields, so recovery must wait.
             state.settle()

@@ -18,13 +18,15 @@ class TrimView(Gadget):
 
     precedes = ("maps", "fields", "images")
 
+    slices: bool = True
+    """Trim 2D scans too, and not only stacks of stars."""
+
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
-        return pooled(stream, _trimmed)
+        return pooled(stream, self._trimmed)
 
-
-def _trimmed(shots: list[Shot]) -> list[Shot]:
-    view = shots[0].view
-    if shots[0].kind is not ShotKind.SPOKES:
-        return shots
-    view = replace(view, grid=occupied_grid(shots, view.grid))
-    return [replace(shot, view=view) for shot in shots]
+    def _trimmed(self, shots: list[Shot]) -> list[Shot]:
+        view = shots[0].view
+        if shots[0].kind is not ShotKind.SPOKES or not (self.slices or len(view.grid.shape) == 3):
+            return shots
+        view = replace(view, grid=occupied_grid(shots, view.grid))
+        return [replace(shot, view=view) for shot in shots]

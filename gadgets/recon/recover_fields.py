@@ -9,6 +9,7 @@ from pydantic import Field
 from mocostream.core.arrays import Array
 from mocostream.core.motion.dense.mixing import disagreement, own_images
 from mocostream.core.motion.dense.model import Fields
+from mocostream.core.motion.gating.model import GatedMotion
 from mocostream.core.motion.models import MotionModel
 from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.core.samples import Samples
@@ -52,6 +53,9 @@ class RecoverFields(Recover):
     def corrected(
         self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
     ) -> tuple[Array, Sequence[Array]]:
+        if isinstance(model, GatedMotion):
+            centres = model.gating.centres[: None if self.every_state else 0]
+            return model.images(samples, self.solver(self.iterations), centres)
         if not isinstance(model, Fields):
             return super().corrected(model, samples, motion, start)
         common = model.solve(samples, self.solver(self.iterations), start).image

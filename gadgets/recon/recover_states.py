@@ -59,13 +59,10 @@ class RecoverStates(Recover):
         self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
     ) -> tuple[Array, Sequence[Array]]:
         assert isinstance(model, GatedMotion)
-        image, gating = model.solve(samples, self.solver(self.iterations)).image, model.gating
-        wanted = gating.centres[: None if self.every_state else 0]
-        if gating.cardiac_phase is not None:
-            wanted = gating.heartbeat(self.phases)
-        wanted = np.vstack([0 * gating.centres[0], wanted])
-        at_rest, *states = (model.finish(samples, each) for each in model.moved(image, wanted))
-        return at_rest, states
+        wanted = model.gating.centres[: None if self.every_state else 0]
+        if model.gating.cardiac_phase is not None:
+            wanted = model.gating.heartbeat(self.phases)
+        return model.images(samples, self.solver(self.iterations), wanted)
 
     def _samples(self, shots: Sequence[Shot], motion: Motion) -> Samples:
         if not (isinstance(motion.model, GatedMotion) and (lines := motion.model.sorted_lines)):

@@ -13,6 +13,7 @@ from mocostream.gadgets.io.continuous import continuous_messages
 from mocostream.gadgets.messages import Series
 
 SMALL = ContinuousProtocol(matrix=48, lines=200, duration_s=20, coils=3, depth_mm=24, step_px=0.2)
+HEART = {"depth_mm": 0, "heartbeat_mm": 14, "lines": 400, "duration_s": 8, "recorded": ("ecg", "triggers")}
 
 
 @cache

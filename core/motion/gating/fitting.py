@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from mocostream.core.motion.gating.tracking import tracked
 from mocostream.core.operators.fields import linear_resize
 from mocostream.core.samples import ShotArrays
 
+SIZES = {2: 80, 3: 56}
+"""In that many dimensions, the fit usually ends with this many pixels along the longest side."""
 SCHEDULE = ((0.5, 5), (0.5, 3), (0.75, 4), (1, 3))
 """Each round has this share of the finest resolution, and this many steps. Tracking follows it."""
 STIFFNESS, USUAL_NOISE = 5e-4, 0.01
@@ -28,22 +30,34 @@ SPREAD_PX = 0.1
 
 
 def fitted(
-    shots: Sequence[ShotArrays], motion: GatedMotion, size: int, stiffness: float, most: int
+    shots: Sequence[ShotArrays],
+    motion: GatedMotion,
+    size: int,
+    stiffness: float,
+    most: int,
+    effort: float = 1,
 ) -> GatedMotion:
-    """Fit the patterns at up to `size` pixels, correct the gating, and give it at most `most` states."""
-    image, brightness = None, 1.0
+    """Fit the patterns at up to `size` pixels, correct the gating, and give it at most `most` states.
+
+    A scan that came sorted into states keeps them. `effort` multiplies the number of steps.
+    """
+    image, brightness, is_sorted = None, 1.0, motion.gating.reference is not None
     for share, steps in SCHEDULE:
         grid = coarser(motion.view, round(size * share))
         spacing = max(grid.fov_mm) / (size * share)
-        motion = regrouped(motion, image, min(most, max(most // 2, 8)), SPREAD_PX * spacing * 2 / 3)
+        if not is_sorted:
+            motion = regrouped(motion, image, min(most, max(most // 2, 8)), SPREAD_PX * spacing * 2 / 3)
         nodes = tuple(max(4, round(fov / spacing / PIXELS_PER_NODE)) for fov in grid.fov_mm)
         motion = replace(motion, patterns=linear_resize(motion.patterns, nodes))
         level = Level(shots, motion, grid)
         before, brightness = brightness, level.scale / prod(grid.shape)
         image = level.first_image(motion, None if image is None else image * (brightness / before))
         weight = stiffness * STIFFNESS * (1 + (level.noise / USUAL_NOISE) ** 2)
-        motion, image = improved(level, motion, image, weight, steps)
-        motion = replace(motion, gating=tracked(level, motion, image))
+        motion, image = improved(level, motion, image, weight, ceil(steps * effort))
+        if not is_sorted:
+            motion = replace(motion, gating=tracked(level, motion, image))
+    if is_sorted:
+        return motion
     pixel_mm = min(motion.view.spacing_mm)
     motion = regrouped(motion, image, most, SPREAD_PX * pixel_mm)
     return replace(

@@ -1,5 +1,6 @@
 """Where each line of a continuous scan lies in the cycles of breath and heartbeat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -40,11 +41,22 @@ class Gating:
     """This is the rate of the breathing times `LAG_S`, and tells breathing in from breathing out."""
     cardiac_phase: np.ndarray | None = None
     """It runs from 0 at end-diastole to 1."""
+    reference: int | None = None
+    """If the scan came sorted into states, each is a frame, and this one is the reference."""
     breathing_source: str = ""
     heartbeat_source: str = ""
     """These say in words where the signals come from."""
     fault: str = ""
     """If a signal that was asked for could not be had, this sentence says why."""
+
+    @staticmethod
+    def of_states(lines: Sequence[int], reference: int) -> "Gating":
+        """Describe a scan that came sorted into states, with this many `lines` in each."""
+        states = np.arange(len(lines))
+        frames, weights = np.repeat(states, lines), np.ones(len(lines))
+        return Gating(
+            frames=frames, seconds=np.nan * weights, weights=weights, states=states, reference=reference
+        )
 
     def weighted(self, factors: np.ndarray) -> "Gating":
         return replace(self, weights=(self.weights * factors).clip(LEAST_WEIGHT))
@@ -73,6 +85,11 @@ class Gating:
 
         They are scaled so that the patterns are expected to be about equally large.
         """
+        if self.reference is not None:  # Each pattern is the step from one state to the next.
+            steps = (
+                np.tri(len(self.seconds), len(self.seconds) - 1, -1) / max(len(self.seconds) - 1, 1) ** 0.5
+            )
+            return steps - steps[self.reference]
         columns = [np.zeros((len(self.seconds), 0))]
         if self.breathing is not None and self.slope is not None:
             columns += [self.breathing, self.slope, CURVATURE * self.breathing * (self.breathing - 1)]

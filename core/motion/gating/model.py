@@ -1,6 +1,6 @@
 """The motion model of a gated scan: a few patterns of motion, in amounts that follow the gating signals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +21,6 @@ from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.operators.sampling import sampling
 from mocostream.core.operators.warps import WarpedShots
 from mocostream.core.samples import Samples
-from mocostream.core.solvers.admm import AdmmState
 from mocostream.core.solvers.recovery import Solver
 
 COVER_PIXELS = 48
@@ -51,7 +50,7 @@ class GatedMotion(MotionModel):
     """State s has the deformation sum over p of coordinates[s, p] patterns[p], as `Deformer` takes it.
 
     The gain stands for the shading of coils and slab, through which tissue moves, and for lungs that thin.
-    `problem` takes the samples that `lines` gives, as a single shot.
+    The samples have one shot for each state, or are the `sorted_lines` as a single shot.
     """
 
     view: Grid
@@ -83,9 +82,14 @@ class GatedMotion(MotionModel):
 
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
         """Its unknown is the image times the root of `cover`, which preconditions it."""
-        whole = samples.k[0], samples.data[:, 0], samples.mask[0]
-        assert self.sorted_lines
-        frames = self.gating.frames[self.sorted_lines.origins]
+        shots, count, length = samples.mask.shape
+        flat = (-1, shots * count, length)
+        whole = samples.k.reshape(*flat[1:], -1), samples.data.reshape(flat), samples.mask.reshape(flat[1:])
+        frames = (
+            self.gating.frames[self.sorted_lines.origins]
+            if self.sorted_lines
+            else np.arange(shots).repeat(count)
+        )
         labels = self.gating.states[frames]
         if grid is samples.grid:
             lines, coils = Lines.of(whole, labels, grid), coil_operator(samples, grid)
@@ -99,13 +103,13 @@ class GatedMotion(MotionModel):
             lines = replace(lines, mask=lines.mask * taper(grid, lines.k))
         if not self.patterns.any():
             return LeastSquares(grid, sampling(grid, lines.k) @ coils, lines.data, lines.k, lines.mask)
-        deformer, shots, warps, points = Deformer(grid, self.slab, samples.k), [], [], []
+        deformer, states, warps, points = Deformer(grid, self.slab, samples.k), [], [], []
         for state, encoding in lines.encodings(coils).items():
             warp, gain = deformer.operators(self.deformations(self.gating.centres[state]))
-            shots.append(encoding @ Diagonal(gain))
+            states.append(encoding @ Diagonal(gain))
             warps.append(warp)
             points.append(lines.mask[lines.states[state]].shape)
-        warped = _WarpedLines(shots, warps, points)
+        warped = _WarpedLines(states, warps, points)
         warped.shape = lines.data.shape
         encoding = warped @ deformer.oversampling @ Diagonal(self.cover(grid) ** -0.5)
         return LeastSquares(grid, encoding, lines.data, lines.k, lines.mask)
@@ -114,9 +118,9 @@ class GatedMotion(MotionModel):
         """They are judged at one resolution along all axes, however thin the slab."""
         grid = coarser(samples.grid, 2 * RADIUS + 8)
         before = least_misfit(self.still().problem(samples, grid), samples.noise)
-        return before, least_misfit(
-            self.problem(samples, grid), samples.noise
-        ) if self.patterns.any() else before
+        if not self.patterns.any():
+            return before, before
+        return before, least_misfit(self.problem(samples, grid), samples.noise)
 
     def displacement_mm(self, image: Array, grid: Grid) -> np.ndarray:
         """Give (state,) how far the organs have moved. Much of the tissue, in the body wall, stays still."""
@@ -125,14 +129,15 @@ class GatedMotion(MotionModel):
         lengths = to_host(lengths).reshape(len(lengths), -1)
         return np.quantile(lengths, ORGANS, 1, weights=tissue, method="inverted_cdf")
 
-    def solve(self, samples: Samples, solver: Solver, start: AdmmState | None = None) -> AdmmState:
-        """Recover the image that moves. `moved` gives what the scanner saw of it, also at rest."""
-        state = super().solve(samples, solver)
-        return (
-            replace(state, image=state.image * self.cover(samples.grid) ** -0.5)
-            if self.patterns.any()
-            else state
-        )
+    def images(self, samples: Samples, solver: Solver, coordinates: np.ndarray) -> tuple[Array, list[Array]]:
+        """Give the finished image at rest, and at each of the (state, pattern) `coordinates`."""
+        image = self.solve(samples, solver).image * self.cover(samples.grid) ** -0.5
+        deformer, finished = Deformer(self.view, self.slab, image), []
+        fine = deformer.oversampling.forward(image)
+        for amounts in [0 * self.gating.centres[0], *coordinates]:
+            warp, gain = deformer.operators(self.deformations(amounts))
+            finished.append(self.finish(samples, gain * warp.forward(fine)))
+        return finished[0], finished[1:]
 
     def cover(self, grid: Grid) -> Array:
         """Give how much of each pixel the states see, on average: this is about the normal operator."""
@@ -152,14 +157,6 @@ class GatedMotion(MotionModel):
         return linear_resize(
             Fields(backward, self.view).fields(grid.resized(*backward.shape[2:])), grid.shape
         )
-
-    def moved(self, image: Array, coordinates: np.ndarray) -> Iterator[Array]:
-        """Give an image of the reference as it lay at each of the (state, pattern) `coordinates`."""
-        deformer = Deformer(self.view, self.slab, image)
-        fine = deformer.oversampling.forward(image)
-        for deformation in self.deformations(coordinates):
-            warp, gain = deformer.operators(deformation)
-            yield gain * warp.forward(fine)
 
     def doubt(self) -> str:
         if self.gating.fault or self.gating.outlier_share <= DOUBTFUL_OUTLIER_SHARE:

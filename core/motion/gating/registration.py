@@ -50,9 +50,14 @@ def registered(
     images /= Deformer(grid, motion.slab, images).slab.clip(FAINTEST)
     images = ratio(images, abs(images[0]).max())
     fields = in_mm(register(images[0], images[1:], transfers[0], transfers[1:]), grid)
-    first, *others = own
-    design = gating.centres[others] - gating.centres[first]
-    weighted = design.T * gating.shares[others]
+    return following(motion, list(own), xp.concatenate([0 * fields[:1], fields]))
+
+
+def following(motion: GatedMotion, states: list[int], fields: Array) -> GatedMotion:
+    """Regress the patterns on backward `fields` (state, axis, *any shape) in mm, relative to the first."""
+    xp, gating = namespace(fields), motion.gating
+    design = gating.centres[states] - gating.centres[states[0]]
+    weighted = design.T * gating.shares[states]
     fit = np.linalg.solve(weighted @ design + RIDGE * np.eye(len(weighted)), weighted)
-    patterns = xp.tensordot(xp.asarray(fit, np.float32), fields, 1)
+    patterns = xp.tensordot(xp.asarray(fit, np.float32), fields - fields[0], 1)
     return replace(motion, patterns=xp.concatenate([patterns, 0 * patterns[:, :1]], 1))
