@@ -11,5 +11,6 @@ gadgets:
   - track_viterbi
   - combine_coils
   - refine_poses
+  - align_head
   - preview
   - recover

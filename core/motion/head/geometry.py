@@ -10,6 +10,10 @@ import numpy as np
 
 from mocostream.core.arrays import Array, namespace
 
+IN_PLANE = [0, 1, 5]
+SPREAD_MM = 60.0
+"""The tissue of a slice lies about this far from its middle, so this lever turns a rotation into a length."""
+
 
 def rotation_matrices(poses: np.ndarray) -> np.ndarray:
     """Return the (..., 3, 3) rotations of (..., 6) poses by Rodrigues' formula, sparing SciPy's slow
@@ -46,3 +50,45 @@ def placement(poses: np.ndarray, plane_mm: np.ndarray) -> SlicePlacement:
     slope, lean = -rotation[..., 2, :2] / rotation[..., 2, 2:], rotation[..., :2, 2]
     matrix = rotation[..., :2, :2] + lean[..., None] * slope[..., None, :]
     return SlicePlacement(matrix, poses[..., :2] + lean * middle[..., None], middle, slope, plane_mm)
+
+
+def rotation_vectors(matrices: np.ndarray) -> np.ndarray:
+    """Return the (..., 3) vectors of (..., 3, 3) rotations by less than half a turn."""
+    sines = (matrices - matrices.swapaxes(-1, -2))[..., [2, 0, 1], [1, 2, 0]] / 2
+    angles = np.arctan2(np.linalg.norm(sines, axis=-1), (np.trace(matrices, 0, -2, -1) - 1) / 2)
+    return sines / np.sinc(angles / np.pi)[..., None]
+
+
+def compose(first: np.ndarray, then: np.ndarray) -> np.ndarray:
+    """Return the (..., 6) poses that do `first` and then `then`."""
+    rotation = rotation_matrices(then)
+    shift = (rotation @ first[..., :3, None])[..., 0] + then[..., :3]
+    return np.concatenate([shift, rotation_vectors(rotation @ rotation_matrices(first))], -1)
+
+
+def invert(poses: np.ndarray) -> np.ndarray:
+    return np.concatenate(
+        [-(poses[..., None, :3] @ rotation_matrices(poses))[..., 0, :], -poses[..., 3:]], -1
+    )
+
+
+def lifted(in_plane: np.ndarray) -> np.ndarray:
+    """Return (..., 3) poses in the plane as (..., 6) poses."""
+    poses = np.zeros((*in_plane.shape[:-1], 6))
+    poses[..., IN_PLANE] = in_plane
+    return poses
+
+
+def in_plane(poses: np.ndarray, plane_mm: np.ndarray) -> np.ndarray:
+    """Return the (..., 3) poses with which slices at `plane_mm` seem to move in their plane."""
+    place = placement(poses, plane_mm)
+    (xx, xy), (yx, yy) = np.moveaxis(place.matrix, (-2, -1), (0, 1))
+    return np.concatenate([place.shift_mm, np.arctan2(yx - xy, xx + yy)[..., None]], -1)
+
+
+def distances_mm(poses: np.ndarray, others: np.ndarray, plane_mm: np.ndarray) -> np.ndarray:
+    """Return (...) how far apart two poses put the tissue of a slice, as a root mean square over a head."""
+    ring = SPREAD_MM * np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
+    points = ring + plane_mm[..., None, None] * np.array([0, 0, 1])
+    moves = points @ (rotation_matrices(poses) - rotation_matrices(others)).swapaxes(-1, -2)
+    return np.sqrt(((moves + (poses - others)[..., None, :3]) ** 2).sum(-1).mean(-1))

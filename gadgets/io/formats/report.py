@@ -3,16 +3,15 @@
 It takes nothing from the scan's header and names no file, so it holds no patient identifier.
 """
 
-from base64 import b64encode
 from collections import Counter
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from PIL.Image import fromarray
 
-from mocostream.gadgets.io.formats.report_figures import field_figure, motion_charts
+from mocostream.gadgets.io.formats.report_figures import field_figure, gating_charts, motion_charts
+from mocostream.gadgets.io.formats.report_pictures import picture, white_level
+from mocostream.gadgets.io.formats.report_stacks import stack_figures
 from mocostream.gadgets.io.results import Results, StoredImage
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import Series
@@ -43,40 +42,41 @@ def write(results: Results, path: Path, staging: Staging) -> None:
         levels=Counter(image.verdict.level for image in images if image.verdict),
         attributes=images[0].attributes if images else {},
         images=images,
+        stacks=stack_figures(corrected, uncorrected),
         panels=(panel(stored, uncorrected.get(stored.image.key)) for stored in corrected),
     )
     page.dump(str(staging.path(path)), "utf-8")
 
 
 def panel(corrected: StoredImage, uncorrected: StoredImage | None) -> dict[str, object]:
-    """What the page shows of one image. A volume is shown by its central partition."""
-    image = corrected.loaded()
-    grid, after, fields = image.view.output, central(image.pixels), corrected.fields()
-    white = float(np.percentile(after, 99.7)) or float(after.max()) or 1
+    """Return what the page shows of one image.
+
+    A volume is shown by its central partition or, if it is gated, by a cut along z, the way that breathing
+    goes.
+    """
+    image, fields = corrected.loaded(), corrected.fields()
+    fov_mm = image.view.output.fov_mm
+    across = None if image.pixels.ndim == 2 else int(image.gating is not None)
+
+    def cut(array: np.ndarray) -> np.ndarray:
+        return array if across is None else array.take(array.shape[across - 3] // 2, across - 3)
+
+    after, fov_mm = np.abs(cut(image.pixels)), (fov_mm[0], fov_mm[2]) if across else fov_mm[-2:]
+    white = white_level(after)
     shown = {
         "image": image,
-        "width_mm": grid.fov_mm[-1],
-        "height_mm": grid.fov_mm[-2],
+        "cut": {None: "", 0: ", central partition", 1: ", central cut along the slab's normal"}[across],
+        "width_mm": fov_mm[1],
+        "height_mm": fov_mm[0],
         "after": picture(after / white),
     }
     # Flat curves would pass for a still patient where no estimate was made, or none was used.
     if image.motion is None or image.verdict is None or image.verdict.level == "uncorrected":
         return shown | dict.fromkeys(("before", "charts", "field"))
-    if fields is not None and fields.ndim == 5:
-        fields = fields[:, :, fields.shape[2] // 2]
+    if fields is not None:
+        fields = cut(fields)[:, [0, 2, 1]] if across else cut(fields)
     return shown | {
-        "before": uncorrected and picture(central(uncorrected.loaded().pixels) / white),
-        "charts": motion_charts(image.motion),
-        "field": None if fields is None else field_figure(fields, after / white, grid.fov_mm[-2:]),
+        "before": uncorrected and picture(np.abs(cut(uncorrected.loaded().pixels)) / white),
+        "charts": gating_charts(image.gating) if image.gating else motion_charts(image.motion),
+        "field": None if fields is None else field_figure(fields, after / white, fov_mm),
     }
-
-
-def central(pixels: np.ndarray) -> np.ndarray:
-    return pixels[len(pixels) // 2] if pixels.ndim == 3 else pixels
-
-
-def picture(brightness: np.ndarray) -> str:
-    """A data URL of an image that is white from 1 on."""
-    file = BytesIO()
-    fromarray(np.rint(255 * brightness.clip(0, 1)).astype(np.uint8)).save(file, "png", compress_level=3)
-    return "data:image/png;base64," + b64encode(file.getvalue()).decode()
