@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from mocostream.core.arrays import to_host
 from mocostream.core.errors import Refusal
-from mocostream.gadgets.messages import Message, Shot
+from mocostream.gadgets.messages import Message, Motion, Shot
 
 
 @cache
@@ -34,9 +34,10 @@ def choose_device(wanted: str) -> Literal["cpu", "cuda"]:
 
 
 def on_device(message: Message, device: str) -> Message:
-    """Move a shot's arrays to "cuda" or to the "cpu"."""
-    if not isinstance(message, Shot):
+    """Move the arrays of a shot or an estimate to "cuda" or to the "cpu"."""
+    if not isinstance(message, Shot | Motion):
         return message
     move: Any = import_module("cupy").asarray if device == "cuda" else to_host
-    arrays = {name: getattr(message, name) for name in ("data", "k", "measured", "colouring", "maps")}
+    names = ("data", "k", "measured", "colouring", "maps") if isinstance(message, Shot) else ("residue",)
+    arrays = {name: getattr(message, name) for name in names}
     return replace(message, **{name: move(array) for name, array in arrays.items() if array is not None})

@@ -38,8 +38,8 @@ def scan_of(**changes):
     return simulate(replace(STACK, **changes))
 
 
-def through(messages, *settings):
-    return list(run_chain(load_chain("rigid", settings), messages, device="cpu", threads=1))
+def through(messages, *settings, device="cpu"):
+    return list(run_chain(load_chain("rigid", settings), messages, device=device, threads=1))
 
 
 def corrected(messages):
@@ -79,6 +79,14 @@ def test_a_nod_of_an_oblique_stack_is_found_and_undone():
     assert all(image.motion.head_poses is None for image in apart)
     assert image_error(images, scan) < 0.6 * image_error(apart, scan)
     assert pose_error_mm(images, scan) < 0.7
+
+
+@pytest.mark.parametrize("device", ["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+def test_a_gpu_gives_the_same_images(device):
+    images = corrected(through(simulated_messages(scan_of(**NOD)), device=device))
+    assert not any("GPU" in text for image in images for text in image.warnings), images[0].warnings
+    for image, expected in zip(images, corrected(messages_of(**NOD)), strict=True):
+        assert nrmse(image.pixels, expected.pixels) < 0.01
 
 
 def test_only_slices_at_the_ends_say_that_they_lost_tissue():

@@ -80,8 +80,20 @@ def test_the_failure_of_any_other_gadget_reaches_the_caller():
         reconstruct(simulated_messages(scan_of(slices=2)), rigid_with(Break(), "track_viterbi"), device="cpu")
 
 
+def test_a_gpu_that_fails_after_a_stack_gadget_hands_its_estimate_to_the_cpu(stand_in_gpu):
+    chain = rigid_with(Break(only_on_gpu=True), "recover")
+    result = reconstruct(simulated_messages(scan_of()), chain, device="cuda")
+    assert "computed on the CPU" in result.warnings[0]
+    assert relative_error(result.corrected, run(scan_of()).corrected) < 2e-3
+
+
 def test_an_image_that_exhausts_the_gpu_moves_to_the_cpu(stand_in_gpu):
     scan, chain = scan_of(), rigid_with(Break(only_on_gpu=True), "recover")
+    names, gadgets = zip(
+        *(step for step in zip(chain.gadget_names, chain.gadgets, strict=True) if step[0] != "align_head"),
+        strict=True,
+    )
+    chain = replace(chain, gadget_names=names, gadgets=gadgets)
     messages = list(run_chain(chain, simulated_messages(scan), device="cuda"))
     image = next(message for message in messages if isinstance(message, Image))
     assert "computed on the CPU" in image.warnings[0]

@@ -147,6 +147,6 @@ MODULES = {
     "cupyx.scipy": Mirror("cupyx.scipy", "scipy"),
     **{
         f"cupyx.scipy.{name}": Mirror(name, f"scipy.{name}")
-        for name in ("fft", "linalg", "ndimage", "sparse")
+        for name in ("fft", "linalg", "ndimage", "sparse", "special")
     },
 }

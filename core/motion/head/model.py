@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mocostream.core.arrays import Array
+from mocostream.core.arrays import Array, namespace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.misfit import Misfit
 from mocostream.core.motion.models import MotionModel, RigidMotion
@@ -25,7 +25,7 @@ class SliceOfHead(MotionModel):
     established = True
 
     in_plane: RigidMotion
-    changes: Array
+    changes: np.ndarray
     """Reslicing adds these (shot, line, sample) values."""
     distances_mm: np.ndarray
     """The tissue of each (shot,) lay this far from its place in the reference."""
@@ -37,7 +37,7 @@ class SliceOfHead(MotionModel):
     def resliced(self, samples: Samples) -> Samples:
         """Return the resliced blades without fat shift and echo decay, which are fitted once."""
         if samples not in self._restored:
-            level = replace(samples, data=samples.data + self.changes)
+            level = replace(samples, data=samples.data + namespace(samples.data).asarray(self.changes))
             physics = physics_in(level, self.in_plane.poses, self.reference)
             self._restored[samples] = level.weighted(np.ones(len(self.changes)), **vars(physics))
         return self._restored[samples]

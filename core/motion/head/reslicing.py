@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, ratio, to_host
+from mocostream.core.arrays import namespace, ratio, to_host
 from mocostream.core.motion.head.alignment import Alignment
 from mocostream.core.motion.head.blades import StackBlades
 from mocostream.core.motion.head.geometry import SPREAD_MM, compose, in_plane, invert, lifted, placement
@@ -36,7 +36,7 @@ SPIN_HISTORY = 0.5
 class Resliced:
     """The arrays start with the axis of the blades."""
 
-    changes: Array
+    changes: np.ndarray
     """These folded values are to be added."""
     poses: np.ndarray
     """These (blade, 6) poses count from the reference."""
@@ -62,7 +62,7 @@ def reslice(blades: StackBlades, alignment: Alignment, coarse: Volume, reference
     planes = prior.forward(prior.fit(met, even, prior.coefficients(coarse), CG_STEPS))
     meant = SliceSampling(prior.grid, even, compose(reference, lifted(flat)), GROUP_TOLERANCE)
     changes = even.values - blades.values + meant.forward(planes) - met.forward(planes)
-    return Resliced(changes, poses, flat, weights, _lost_shares(blades, poses, coarse))
+    return Resliced(to_host(changes), poses, flat, weights, _lost_shares(blades, poses, coarse))
 
 
 def _new_tissue(blades: StackBlades, poses: np.ndarray) -> np.ndarray:
