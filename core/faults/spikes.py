@@ -21,6 +21,8 @@ OVERSAMPLED = 0.67
 """Samples fewer cycles per field of view apart than this leave a band that tissue hardly reaches."""
 LARGEST_POWER = np.float32(1e33)
 """Sums of such powers stay finite in single precision."""
+STRONG_SAMPLES = 64
+"""Farther from the echo the signal is weak, and a spike that can hide in it does little harm."""
 SHARP = 0.1
 """The high-pass filter keeps all of a spike's power, and at most half this of twice oversampled tissue's."""
 
@@ -38,7 +40,7 @@ def find_spikes(
 ) -> np.ndarray:
     """Give the (spike, 2) lines and samples of the plainest spikes in a shot; `fov` is in mm, x first.
 
-    Once they are mended, another call may find more. A `thorough` search costs a filter for each channel.
+    Once they are mended, another call may find more. A `thorough` search filters all of each channel.
     """
     rows = np.flatnonzero(powers.any(1))
     if len(rows) < 4 or powers.shape[1] < len(NEIGHBOURS):
@@ -52,8 +54,13 @@ def find_spikes(
         alone = _unwitnessed(suspects, powers, k, fov, oversampled)
         peaks = np.vstack([alone, _absurd(peaks[~outer], powers)])
     if oversampled and not len(peaks):
-        channels = data if thorough else np.ones((1, len(data)), np.complex64) @ data.reshape(len(data), -1)
-        peaks = _sharp_peaks(data, channels.reshape(len(channels), 1, -1), powers, k, fov)
+        echo = int(powers.sum(0).argmax())
+        start, stop = (0, None) if thorough else (max(0, echo - STRONG_SAMPLES), echo + STRONG_SAMPLES)
+        part = data[..., start:stop]
+        channels = part if thorough else part.sum(0, keepdims=True)
+        peaks = _sharp_peaks(part, channels, powers[:, start:stop], k[:, start:stop], fov) + np.array(
+            [0, start]
+        )
     return np.stack([rows[peaks[:, 0]], peaks[:, 1]], 1)
 
 
@@ -174,10 +181,10 @@ def _high_passed(lines: np.ndarray) -> np.ndarray:
 def _sharp_peaks(
     data: np.ndarray, channels: np.ndarray, powers: np.ndarray, k: np.ndarray, fov: np.ndarray
 ) -> np.ndarray:
-    """Find spikes that hide in strong signal. `channels` (n, 1, line x sample) show where to look."""
+    """Find spikes that hide in strong signal. `channels` are those of `data`, or their sum."""
     sharpness = np.zeros(powers.shape, np.float32)
     with np.errstate(all="ignore"):
-        sharpness.ravel()[4:-4] = power(_high_passed(channels))
+        sharpness.ravel()[4:-4] = power(_high_passed(channels.reshape(len(channels), 1, -1)))
     sharpness[:, :4] = sharpness[:, -4:] = 0  # there the filter has run into the next line
     if not len(peaks := _peaks(sharpness)):
         return peaks

@@ -7,6 +7,7 @@ import numpy as np
 from mocostream.core.arrays import energy
 from mocostream.core.faults import coils
 from mocostream.core.faults.spikes import fill_spikes, find_garbage, find_spikes, power
+from mocostream.core.trajectories.resampling import DENSEST_GAPS
 from mocostream.gadgets.sorting.samples import Samples
 
 EXAMPLES = 8
@@ -93,7 +94,9 @@ class Mender:
         return failures
 
     def _make_up(self, samples: Samples) -> None:
-        unaliased = samples.blade if samples.measured.any(1).mean() > 0.75 else None
+        if len(self._examples) == EXAMPLES and not self._lost.any():
+            return
+        unaliased = samples.blade if samples.measured.any(1).mean() > 1 - DENSEST_GAPS else None
         inferred = self._lost & self.colouring.any(1)
         if inferred.any():
             examples = [(coils.as_received(data, self.colouring), blade) for data, blade in self._examples]
