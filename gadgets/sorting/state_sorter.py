@@ -46,7 +46,7 @@ class StateSorter(Sorter[_Image]):
         sizes = np.where(self._counted, [self._encoding.limit(name).size for name in self._names], 1)
         self._passes, self._promised = int(sizes[2] * sizes[3]), prod(sizes.tolist())
         self._has_states = False
-        self._limits_hold = sizes[0] > 1
+        self._limits_hold = sizes[0] > 1 and (sizes[3] > 1 or not self._by_state)
 
     def add(self, lines: Lines) -> Iterator[Message]:
         (lines, rows), encoding = rows_of(lines, self.layout), self._encoding

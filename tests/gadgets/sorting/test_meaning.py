@@ -263,6 +263,12 @@ def test_one_motion_state_is_refused_with_the_right_chains():
         sort(head_readouts(RADIAL), RADIAL, shot="state")
 
 
+def test_states_that_the_header_does_not_promise_are_waited_for():
+    protocol, dialect = replace(RADIAL, shots=3, lines=80), Dialect(counter="phase")
+    messages = stream(header(replace(protocol, shots=1), dialect), readouts(protocol, dialect))
+    assert [shot.expected for shot in shots_in(accumulated(messages, shot="state"))] == [3, 3, 3]
+
+
 def test_the_header_may_state_what_the_user_has_not():
     stated = "<userParameterLong><name>mocostream.fourier_sign</name><value>1</value></userParameterLong>"
     scan = edited(SMALL, Dialect(), *after_encoding(f"<userParameters>{stated}</userParameters>"))
