@@ -6,7 +6,7 @@ gadgets:
   - whiten_noise
   - accumulate_shots: {shot: continuous}
   - remove_oversampling
-  - compress_coils: {max_channels: 12}
+  - compress_coils: {max_channels: 8}
   - correct_gradient_delay
   - gate
   - trim_view

@@ -4,7 +4,18 @@ from importlib import import_module
 
 import typer
 
-TOPICS = ("rigid", "amplitudes", "live", "nonrigid", "registration", "attention", "batch", "sweep", "gpu")
+TOPICS = (
+    "rigid",
+    "amplitudes",
+    "live",
+    "nonrigid",
+    "breathing",
+    "registration",
+    "attention",
+    "batch",
+    "sweep",
+    "gpu",
+)
 
 command = typer.Typer(help="Measure speed and image quality.", no_args_is_help=True, rich_markup_mode=None)
 for topic in TOPICS:

@@ -20,17 +20,17 @@ from mocostream.core.operators.sampling import sampling
 from mocostream.core.solvers.cg import conjugate_gradients
 
 WAVES = 20
-"""Cosines along each axis of a map."""
+"""A map has this many cosines along each axis."""
 MARGIN = 1.25
 """They span this many fields of view, so that a map may have any slope at the edge."""
 CORNER = 2.0
-"""In cycles per field of view: finer waves are increasingly unlikely."""
+"""Beyond this many cycles per field of view, waves are increasingly unlikely."""
 DAMPINGS = tuple(0.1 / 3**step for step in range(8))
 CG_STEPS = 9
 
 
 class SmoothMaps:
-    """Sums of cosines on a grid, from coefficients (channel, *waves) that are of equal prior variance."""
+    """These are sums of cosines, from coefficients (channel, *waves) that are of equal prior variance."""
 
     def __init__(self, shape: tuple[int, ...], waves: tuple[int, ...], like: Array) -> None:
         xp = namespace(like)
@@ -75,14 +75,14 @@ def sensitivities(grid: Grid, parts: Sequence[Part], size: int) -> Array:
 
 
 def _folds(spread: Array, grid: Grid) -> bool:
-    """Whether the image of a point has a twin elsewhere, as bright as itself."""
+    """Tell whether the image of a point has a twin elsewhere, as bright as itself."""
     xp = namespace(spread)
     far = energy(grid.positions(xp), 0) > (min(grid.fov_mm) / 5) ** 2
     return bool((abs(spread) * far).max() > 0.97 * abs(spread).max())
 
 
 def _invert(gram: LinearMap, aliased: Array, smooth: SmoothMaps) -> Array:
-    """The coefficients of maps for which gram(maps * image) comes nearest to `aliased`."""
+    """Give the coefficients of maps for which gram(maps * image) comes nearest to `aliased`."""
     xp, shape = namespace(aliased), aliased.shape[1:]
     pixels, blank = prod(shape), xp.zeros_like(smooth.adjoint(aliased))
     unit = pixels**-0.5  # gives a coefficient the same effect on the data as a pixel has

@@ -13,6 +13,7 @@ MARGIN_MM = 48
 """The organs go on this far beyond the view, so that tissue moves into it."""
 HEART_MM = (30, 0, -55)
 HEART_RADIUS_MM = 38
+"""The heart lies this far to the left, back and feet of the view's centre, and is this large."""
 GRAIN = 0.12
 """Real tissue has texture down to the last pixel, which a prior must not wipe out."""
 OFFSET_PX = 0.21

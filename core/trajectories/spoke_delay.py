@@ -12,7 +12,7 @@ import numpy as np
 from mocostream.core.arrays import energy, phasor, ratio
 
 REACH = 8
-"""How far from the nominal centre a crossing is looked for, in samples."""
+"""A crossing is looked for within this many samples of the nominal centre."""
 FINENESS = 16
 MOST_SPOKES = 128
 
@@ -20,7 +20,7 @@ MOST_SPOKES = 128
 def spoke_delay(
     data: np.ndarray, directions: np.ndarray, centres: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """S (2, 2) in samples and p (2,) in radians, or None if none make the crossings agree much better.
+    """Give S (2, 2) in samples and p (2,) in radians, or None if none make the crossings agree much better.
 
     `data` is (coil, spoke, sample), `directions` (spoke, 2) unit vectors, and `centres` (spoke,) the
     fractional index of the sample that should lie at k = 0. All are on the host.
@@ -39,7 +39,7 @@ def spoke_delay(
     phase_fit = np.linalg.pinv(differences, 0.1).T
 
     def disagreement(delays: np.ndarray, with_phase: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """That of each (xx, yy, xy) in `delays`, and the phase that goes with each."""
+        """Give that of each (xx, yy, xy) in `delays`, and the phase that goes with each."""
         apart = differences @ delays[:, [[0, 2], [2, 1]]]
         places = (np.einsum("pab,dpb->adp", solutions, apart) + REACH).clip(0, 2 * REACH - 1e-6) * FINENESS
         below, share = places.astype(int), (places % 1).astype(np.float32)[..., None]
@@ -59,7 +59,7 @@ def spoke_delay(
 
 
 def _echoes(data: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """(spoke, place, coil) sinc-interpolated samples within `REACH` of each centre."""
+    """Give (spoke, place, coil) sinc-interpolated samples within `REACH` of each centre."""
     offsets = np.arange(-REACH * FINENESS, REACH * FINENESS + 1) / FINENESS
     taps = np.rint(centres).astype(int)[:, None] + np.arange(-4 * REACH, 4 * REACH + 1)
     inside = (taps >= 0) & (taps < data.shape[-1])

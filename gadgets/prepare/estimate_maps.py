@@ -26,7 +26,7 @@ class EstimateMaps(Gadget):
     gives = ("maps",)
 
     matrix: int = Field(48, ge=16, le=128)
-    """Pixels along each axis of the coarse image; two thirds of it in 3D."""
+    """The coarse image has this many pixels along each axis, and two thirds of that in 3D."""
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
         return pooled(stream, self._with_maps)
@@ -45,7 +45,7 @@ class EstimateMaps(Gadget):
 
 
 def _shaded_as_received(maps: Array, colouring: Array) -> Array:
-    """Maps whose root sum of squares is 1 in the coils as received."""
+    """Give maps whose root sum of squares is 1 in the coils as received."""
     xp = namespace(maps)
     scale = abs(colouring).max()
     colouring = colouring / scale

@@ -110,13 +110,15 @@ def _with_gating(image: Image, gating: Gating) -> Iterator[Message]:
     """Add the signals to an image, and to its verdict what only gating knows."""
     verdict = image.verdict
     assert verdict
-    if gating.fault and verdict.level in ("still", "uncorrected"):
-        verdict = replace(verdict, level="uncorrected", text=f"{gating.fault} The image is uncorrected.")
-        yield Notice(verdict.text, image.key)
-    elif verdict.level == "still" and gating.breathing is not None and verdict.misfit_after > STILL_MISFIT:
-        text = "The scan shows breathing, but no motion was found that explains it, so some blur may remain."
-        verdict = replace(verdict, level="doubtful", text=text)
-        yield Notice(text, image.key)
+    is_plain, fault = image.attributes["MotionCorrected"] == "false", gating.fault
+    if not fault and verdict.misfit_after > STILL_MISFIT:
+        if gating.changes:
+            fault = "The scan changes, as with a bolus or a cough, but shows fewer than two breaths."
+        elif gating.breathing is not None:
+            fault = "The scan shows breathing, but no motion was found that explains it."
+    if fault and is_plain:
+        yield Notice(fault, image.key)
+        verdict = replace(verdict, level="uncorrected", text=f"{fault} The image is uncorrected.")
     elif gating.outlier_share >= 0.005:
         text = f"{verdict.text} {gating.outlier_share:.0%} of the scan disagrees and counts for less."
         verdict = replace(verdict, text=text)

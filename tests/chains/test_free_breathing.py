@@ -111,6 +111,12 @@ def test_without_a_signal_the_image_is_uncorrected_and_says_why():
     np.testing.assert_array_equal(image.pixels, result.uncorrected[0])
 
 
+def test_a_bolus_in_a_breath_hold_is_not_taken_for_breathing():
+    _, image = gated(breathing_scan(depth_mm=0, contrast_s=3, duration_s=10))
+    assert image.gating.breathing is None and not image.motion.fields.any()
+    assert image.verdict.level == "uncorrected" and "fewer than two breaths" in image.verdict.text
+
+
 def test_the_signal_is_written(tmp_path):
     scan, raw, table = breathing_scan(), tmp_path / "raw.h5", tmp_path / "signal.csv"
     write_raw(raw, continuous_messages(scan))

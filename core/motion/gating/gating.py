@@ -46,6 +46,8 @@ class Gating:
     breathing_source: str = ""
     heartbeat_source: str = ""
     """These say in words where the signals come from."""
+    changes: bool = False
+    """If so, the centre of k-space changes, though not as in breathing."""
     fault: str = ""
     """If a signal that was asked for could not be had, this sentence says why."""
 

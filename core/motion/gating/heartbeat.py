@@ -8,6 +8,7 @@ from mocostream.core.motion.gating.signals import HEARTBEAT_HZ, Clock
 QRS_HZ = (8, 35)
 """The R wave lies in this band, and the T wave below it."""
 REFRACTORY_S = 0.3
+"""No two beats are closer than this."""
 IRREGULAR = 0.3
 """A beat whose length departs from the median by more than this share is an arrhythmia, and is left out."""
 

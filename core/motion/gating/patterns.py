@@ -1,9 +1,9 @@
 """Fitting the patterns of motion and an image to the samples, by Gauss-Newton steps.
 
-The cost is the sum over states of |D^(1/2) (F S T x - data)|^2, plus stiffness x psi(|grad patterns|). With
-density compensation, F^H D F is on average a state's share times the identity. So the Hessian is that of
-optical flow (Horn and Schunck 1981), and a step costs one Toeplitz product for each state. The penalty psi
-grows only linearly for steep gradients (Charbonnier et al. 1994), which lets organs slide.
+The cost is the sum over states of |D^(1/2) (F S T x - data)|^2, plus stiffness x <patterns, R patterns>, with
+R = L + BENDING_MM^2 L^2. The Laplacian L has weights that fall at steep gradients (Charbonnier et al. 1994),
+which lets organs slide. With density compensation, F^H D F is on average a state's share times the identity.
+So the Hessian is that of optical flow (Horn and Schunck 1981), and a step costs one Toeplitz product a state.
 """
 
 from dataclasses import replace
@@ -88,10 +88,7 @@ def improved(
 def _step(
     patterns: Array, force: Array, hessian: Array, variances: np.ndarray, stiffness: float, nodes: Grid
 ) -> Array:
-    """Solve (variance H + stiffness L) step = force - stiffness L patterns, for uncorrelated patterns.
-
-    L is the Laplacian, weighted so that it is the Hessian of a quadratic bound on psi.
-    """
+    """Solve (variance H + stiffness R) step = force - stiffness R patterns, for uncorrelated patterns."""
     xp, axes = namespace(patterns), range(2, patterns.ndim)
     units = xp.asarray([1] * len(axes) + [GAIN_MM], np.float32).reshape((-1,) + (1,) * len(axes))
     variances = xp.asarray(variances.clip(1e-9), np.float32).reshape((-1,) + (1,) * (len(axes) + 1))

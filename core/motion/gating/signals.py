@@ -17,6 +17,7 @@ SETTLING_S = np.geomspace(0.03, 1.5, 120)
 UNSETTLED = 0.05
 """A frame counts half if it is this much brighter than the steady state."""
 ANGLE_HARMONICS = 6
+"""Higher harmonics are weak, and their aliases would take away from the breathing."""
 SIGNIFICANCE = 5
 """A component is a signal if it has this many times the variance of the strongest that noise would give."""
 LEAKAGE = 3
@@ -26,6 +27,7 @@ UNUSUAL = 6
 BASELINE_S = 12
 """Any window this long holds a rest at end-expiration."""
 REST_PERCENTILE = 15
+"""The rests take up about a third of the time, so this lies in their middle."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,13 @@ def without_drift(clock: Clock, signal: np.ndarray) -> np.ndarray:
         np.percentile(signal[away <= max(BASELINE_S / 2, away.min())], REST_PERCENTILE) for away in windows
     ]
     return signal - clock.averaged(np.interp(clock.seconds, knots, rests), BASELINE_S / 6)
+
+
+def is_periodic(signal: np.ndarray) -> bool:
+    """Tell whether the signal swings through two cycles. A field fitted to a bolus would invent motion."""
+    rest, depth = levels(signal, np.ones(len(signal)))
+    sides = np.sign(signal - rest - 0.45 * depth)[abs(signal - rest - 0.45 * depth) > 0.15 * depth]
+    return np.count_nonzero(np.diff(sides)) >= 4
 
 
 def levels(signal: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

@@ -82,19 +82,19 @@ class Sources:
                 "second, and has neither navigators nor a respiratory waveform.",
             )
         found = {name: self._breathing(name, *reading) for name, reading in offered.items()}
-        centre = found.get("centre")
-        for name, signal in found.items():
+        changes = found.get("centre") is not None
+        periodic = {
+            name: each for name, each in found.items() if each is not None and signals.is_periodic(each)
+        }
+        centre = periodic.get("centre")
+        for name in found:
+            signal = periodic.get(name)
             if signal is not None and (centre is None or abs(np.corrcoef(signal, centre)[0, 1]) >= AGREEMENT):
-                if self._centre:
-                    clock, features = self._centre
-                    usual = signals.usual_times(
-                        clock, features, resampled(clock.seconds, gating.seconds, signal)
-                    )
-                    gating = gating.weighted(self._at_frames(clock, usual))
-                return replace(gating.breathed(-signal if invert else signal), breathing_source=NAMES[name])
+                gating = self._without_unusual(gating, signal).breathed(-signal if invert else signal)
+                return replace(gating, breathing_source=NAMES[name])
             if centre is not None:
                 self.notes.append(f"the breathing does not show in {NAMES[name]}, so another source is used")
-        return gating
+        return replace(self._without_unusual(gating, 0 * gating.seconds), changes=True) if changes else gating
 
     def with_heartbeat(self, gating: Gating, wanted: HeartbeatSource) -> Gating:
         if wanted == "none":
@@ -106,6 +106,13 @@ class Sources:
                 )
         where = NAMES.get(wanted, "triggers, an ECG or the centre of k-space")
         return replace(gating, fault=f"{gating.fault} No regular heartbeat was found in {where}.".strip())
+
+    def _without_unusual(self, gating: Gating, signal: np.ndarray) -> Gating:
+        if not self._centre:
+            return gating
+        clock, features = self._centre
+        usual = signals.usual_times(clock, features, resampled(clock.seconds, gating.seconds, signal))
+        return gating.weighted(self._at_frames(clock, usual))
 
     def _breathing(self, name: str, clock: Clock, features: np.ndarray) -> np.ndarray | None:
         noise = self._noise

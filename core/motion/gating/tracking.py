@@ -15,6 +15,7 @@ from mocostream.core.operators.fields import linear_resize
 POOLING_S = 0.08
 """Frames this close in time pool their evidence: a spoke across the motion has none of its own."""
 RIDGE = 0.02
+"""A correction is held back by this share of a usual frame's evidence."""
 TOLERANCE = 1.5
 """A frame counts fully unless its squared misfit is this many times the median."""
 
