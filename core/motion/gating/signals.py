@@ -150,7 +150,7 @@ def is_periodic(signal: np.ndarray) -> bool:
     """Tell whether the signal swings through two cycles. A field fitted to a bolus would invent motion."""
     rest, depth = levels(signal, np.ones(len(signal)))
     sides = np.sign(signal - rest - 0.45 * depth)[abs(signal - rest - 0.45 * depth) > 0.15 * depth]
-    return np.count_nonzero(np.diff(sides)) >= 4
+    return bool(np.count_nonzero(np.diff(sides)) >= 4)
 
 
 def levels(signal: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
