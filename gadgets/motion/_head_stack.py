@@ -12,7 +12,7 @@ from mocostream.core.motion.head.blades import StackBlades, unfolded
 from mocostream.core.motion.head.geometry import compose, distances_mm, invert, lifted
 from mocostream.core.motion.head.model import SliceOfHead
 from mocostream.core.motion.head.reslicing import reslice
-from mocostream.core.motion.head.tracking import FINE, SEARCH, HeadTracker
+from mocostream.core.motion.head.tracking import ADVANCE, FINE, SEARCH, HeadTracker
 from mocostream.core.motion.models import RigidMotion
 from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.core.shots import ShotKind
@@ -169,7 +169,7 @@ class HeadStack:
         if self.moves_in_3d and last.index + 2 == last.expected and self._is_dense():
             tracker.refine(blades, SEARCH)
         elif self.moves_in_3d and rounds >= 4 and rounds.bit_count() == 1 and last.index + 1 != last.expected:
-            tracker.refine(blades, SEARCH[:1])
+            tracker.refine(blades, ADVANCE)
 
     def _step_in_plane(self, shot: Shot) -> np.ndarray:
         motion = self._motions.get(shot.key)

@@ -14,7 +14,7 @@ from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from mocostream.core.arrays import Array, namespace, to_host
 
-STIFFNESS = 15.0
+STIFFNESS = 40.0
 """A spring is this over the squared step: steps follow Student's distribution, so jerks stay sharp."""
 DAMPING = 1e-2
 """This holds still what the data cannot show, such as the rotation of a disc; it is in 1 / mm^2."""

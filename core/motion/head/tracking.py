@@ -2,6 +2,9 @@
 for.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from scipy.ndimage import median_filter
 
@@ -12,11 +15,8 @@ from mocostream.core.motion.head.volume import Volume, VolumePrior
 
 COARSE, MIDDLE, FINE = 8, 14, 24
 """The fits use k-space up to these radii, in steps. The first catches moves of a centimetre or more."""
-MODEL_ERROR = 0.27
-"""Errors of the model come in patterns, so they count as several times their true size of about 10%."""
-SEARCH = ((COARSE, 1.0), (COARSE, 0.5), (MIDDLE, 0.3), (MIDDLE, 0.2), (FINE, 0.1))
-POLISH = ((FINE, 0.1),)
-"""Each step of a plan has a radius, and the size in mm below which a change of pose counts as drift."""
+MODEL_ERROR = 0.17
+"""Errors of the model come in patterns, so they count as about twice their true size."""
 CG_STEPS = 4
 FIRST_CG_STEPS = 8
 TRACKING_STEPS = 3
@@ -26,6 +26,20 @@ LEAST_MOTION = 0.14
 """Slices are left to themselves until they miss the head by this share of their thickness."""
 LEAST_EVIDENCE = 0.1
 """That miss must also change a repetition's blades by this share of the squares that remain unexplained."""
+
+
+class Stage(NamedTuple):
+    radius: int
+    drift_mm: float
+    """A smaller change of pose from one blade to the next counts as drift."""
+    steps: int
+    settled_mm: float = 0
+    """The stage ends early once the poses change by less."""
+
+
+ADVANCE = (Stage(COARSE, 1, 2, 0.5),)
+SEARCH = (Stage(COARSE, 0.7, 4, 0.3), Stage(MIDDLE, 0.25, 4, 0.15), Stage(FINE, 0.1, 1))
+POLISH = (Stage(FINE, 0.1, 3, 0.15),)
 
 
 class HeadTracker:
@@ -73,17 +87,23 @@ class HeadTracker:
         self._residuals = np.concatenate([self._residuals, residuals])
         self._information = np.concatenate([self._information, information])
 
-    def refine(self, blades: StackBlades, plan: tuple[tuple[int, float], ...]) -> None:
+    def refine(self, blades: StackBlades, plan: Sequence[Stage]) -> None:
         """Fit the volume and all poses together."""
-        for radius, drift_mm in plan:
-            inner = blades.within(radius)
+        for stage in plan:
+            inner = blades.within(stage.radius)
             prior = VolumePrior(inner, MODEL_ERROR)
             start = prior.coefficients(self.volume)
-            if radius > self._fitted_radius:
+            if stage.radius > self._fitted_radius:
                 start = first_volume(inner, prior, self.poses, start, 2 if start.any() else FIRST_CG_STEPS)
-            self.alignment = found = gauss_newton(inner, prior, self.poses, start, drift_mm, CG_STEPS)
-            self.poses, self._residuals, self._information = found.poses, found.residuals, found.information
-            self.volume, self._fitted_radius = prior.volume(found.coefficients), radius
+            for _ in range(stage.steps):
+                found = gauss_newton(inner, prior, self.poses, start, stage.drift_mm, CG_STEPS)
+                common = (found.poses - self.poses).mean(0)  # the volume moves with this part
+                steps_mm = distances_mm(found.poses - common, self.poses, blades.heights_mm)
+                self.poses, start = found.poses, found.coefficients
+                if np.sqrt(np.mean(steps_mm**2)) < stage.settled_mm:
+                    break
+            self.alignment, self._residuals, self._information = found, found.residuals, found.information
+            self.volume, self._fitted_radius = prior.volume(start), stage.radius
 
     def finish(self, blades: StackBlades) -> None:
         """Bring the fit to its end, which is quick if it has got near before."""

@@ -19,7 +19,7 @@ from mocostream.core.motion.head.slices import VolumeGrid, profile_spectrum
 from mocostream.core.operators.base import LinearMap, LinearOperator
 from mocostream.core.solvers.cg import conjugate_gradients
 
-FALL, KNEE = 3, 0.01
+FALL, KNEE = 3, 0.02
 """At the radius k, the power falls along z as (1 + kz^2 / (k^2 + KNEE^2))^-FALL, with k in cycles/mm."""
 REACH = 0.65
 """The waves along z reach this many cycles a slice thickness. The profile passes little beyond."""
