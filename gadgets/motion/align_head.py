@@ -30,7 +30,7 @@ class AlignHead(StackGadget):
         stack_of: dict[Key, HeadStack] = {}
         for message in stream:
             if isinstance(message, Shot) and message.key not in stack_of:
-                stack = next((each for each in stacks if each.is_parallel(message)), None)
+                stack = next((each for each in stacks if each.slices.is_parallel(message)), None)
                 if stack is None:
                     stacks.append(stack := HeadStack(message, self.widest_spacing))
                 stack_of[message.key] = stack
