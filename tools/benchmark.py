@@ -7,6 +7,7 @@ import typer
 TOPICS = (
     "rigid",
     "amplitudes",
+    "nods",
     "live",
     "nonrigid",
     "breathing",

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 FILES = ("raw.h5", "raw.truth.npz", "images.h5", "motion.csv", "report.html", "demo.png")
 EXAM: dict[str, Any] = {
-    "matrix": 160,
-    "slices": 12,
-    "shots": 12,
+    "matrix": 128,
+    "slices": 10,
+    "shots": 10,
     "coils": 4,
-    "bandwidth_hz": 600,
+    "bandwidth_hz": 780,
     "motion": "restless",
     "shift_px": 2,
     "rotation_deg": 6,
@@ -74,20 +74,27 @@ def _draw(scan: "SimulatedScan", images: list["Image"], path: Path) -> None:
     figure = Figure(figsize=(12, 4.9), layout="constrained")
     panels = figure.subplot_mosaic("abs;abs;abr;ABr", height_ratios=(1, 1, 1, 0.75))
     middle, protocol = len(scan.truth) // 2, scan.protocol
-    for name, title, series in (("a", "Uncorrected", Series.UNCORRECTED), ("b", "Corrected", Series.CORRECTED)):
+    for name, title, series in (
+        ("a", "Uncorrected", Series.UNCORRECTED),
+        ("b", "Corrected", Series.CORRECTED),
+    ):
         volume = np.stack([image.pixels for image in images if image.series == series])
         window: dict[str, Any] = {"cmap": "gray", "vmin": 0, "vmax": white_level(volume[middle])}
         panels[name].imshow(volume[middle], **window)
-        panels[name].set_title(f"{title}: brain NRMSE {nrmse(volume[middle], scan.truth[middle], scan.brain[middle]):.3f}")
+        panels[name].set_title(
+            f"{title}: brain NRMSE {nrmse(volume[middle], scan.truth[middle], scan.brain[middle]):.3f}"
+        )
         aspect = protocol.slice_spacing_mm / protocol.grid.spacing_mm[0]
-        sagittal = volume[::-1, :, protocol.matrix * 9 // 16]
+        sagittal = volume[::-1, :, protocol.matrix * 35 // 64]
         panels[name.upper()].imshow(sagittal, aspect=aspect, interpolation="bicubic", **window)
         panels[name].set_axis_off()
         panels[name.upper()].set_axis_off()
 
     order = scan.schedule.start_s.argsort(None)
     seconds, units = scan.schedule.start_s.ravel()[order], np.repeat([1, 180 / np.pi], 3)
-    found = [image.motion.head_poses for image in images if image.motion and image.motion.head_poses is not None]
+    found = [
+        image.motion.head_poses for image in images if image.motion and image.motion.head_poses is not None
+    ]
     true, estimated = (np.reshape(poses, (-1, 6))[order] * units for poses in (scan.head_poses, found))
     for column in range(6):
         panel, colour = panels["sr"[column // 3]], f"C{column % 3}"
