@@ -1,10 +1,12 @@
 """The non-uniform Fourier transform: FINUFFT on the host, sparse gridding on the GPU."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from math import ceil, prod
 
 import finufft
 import numpy as np
-from scipy.fft import next_fast_len
+from scipy.fft import get_workers, next_fast_len
 
 from mocostream.core.arrays import Array, namespace, on_host
 from mocostream.core.operators.base import LinearOperator
@@ -12,6 +14,8 @@ from mocostream.core.operators.gridding import Gridding
 
 TOLERANCE = 3e-4
 """This relative error lies well below the noise of any scan."""
+VALUES_A_THREAD = 250_000
+"""So many pixels and samples take some milliseconds, which repays the start of a thread."""
 
 
 def _upsampling(shape: tuple[int, ...], points: int) -> float:
@@ -35,15 +39,24 @@ class _Finufft:
 
     def forward(self, images: np.ndarray) -> np.ndarray:
         samples = np.empty((*images.shape[:2], self._points), np.complex64)
-        for index in np.ndindex(images.shape[:2]):
-            self._plans[index[0]].execute(images[index], samples[index])
+        self._each_plan(finufft.Plan.execute, images, samples)
         return samples
 
     def adjoint(self, samples: np.ndarray) -> np.ndarray:
         images = np.empty((*samples.shape[:2], *self._shape), np.complex64)
-        for index in np.ndindex(samples.shape[:2]):
-            self._plans[index[0]].execute_adjoint(samples[index], images[index])
+        self._each_plan(finufft.Plan.execute_adjoint, samples, images)
         return images
+
+    def _each_plan(self, execute: Callable[..., object], given: np.ndarray, made: np.ndarray) -> None:
+        """Share the plans among the cores that the runner has left free for FFTs."""
+
+        def run(plan: finufft.Plan, sources: np.ndarray, targets: np.ndarray) -> None:
+            for source, target in zip(sources, targets, strict=True):
+                execute(plan, source, target)
+
+        threads = min(get_workers(), len(self._plans), 1 + (given.size + made.size) // VALUES_A_THREAD)
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(run, self._plans, given, made))
 
 
 class Nufft(LinearOperator):

@@ -86,7 +86,7 @@ def first_volume(
     blades: StackBlades, prior: VolumePrior, poses: np.ndarray, start: Array, steps: int
 ) -> Array:
     """Return the coefficients of a volume for fixed poses."""
-    return prior.fit(SliceSampling(prior.grid, blades, poses, GROUP_TOLERANCE), blades, start, steps)
+    return prior.fit(SliceSampling(prior.grid, blades, poses, GROUP_TOLERANCE), blades, start, steps)[0]
 
 
 def _pose_and_gain_columns(blades: StackBlades, poses: np.ndarray, values: Array, rising: Array) -> Array:

@@ -19,9 +19,9 @@ from mocostream.core.motion.head.slices import SliceSampling
 from mocostream.core.motion.head.volume import Volume, VolumePrior
 from mocostream.core.motion.weights import shot_weights
 
-GROUP_TOLERANCE = 0.005
+GROUP_TOLERANCE = 0.008
 """Rotations that differ by less, in radians, count as one. The error all but cancels between the two cuts."""
-CG_STEPS = 4
+CG_STEPS = 3
 OUTLIER = 2.0
 """A blade loses weight once its residual is this many times the typical one."""
 SEEN_WITHIN = 0.8
@@ -59,9 +59,10 @@ def reslice(blades: StackBlades, alignment: Alignment, coarse: Volume, reference
     )
     prior = VolumePrior(even, 0)
     met = SliceSampling(prior.grid, even, alignment.poses, GROUP_TOLERANCE)
-    planes = prior.forward(prior.fit(met, even, prior.coefficients(coarse), CG_STEPS))
+    coefficients, residual = prior.fit(met, even, prior.coefficients(coarse), CG_STEPS)
+    del met
     meant = SliceSampling(prior.grid, even, compose(reference, lifted(flat)), GROUP_TOLERANCE)
-    changes = even.values - blades.values + meant.forward(planes) - met.forward(planes)
+    changes = meant.forward(prior.forward(coefficients)) + residual - blades.values
     return Resliced(to_host(changes), poses, flat, weights, _lost_shares(blades, poses, coarse))
 
 

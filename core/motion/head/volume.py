@@ -11,7 +11,7 @@ from math import ceil
 import numpy as np
 from scipy.fft import next_fast_len
 
-from mocostream.core.arrays import Array, namespace, ratio, scipy_module, to_host
+from mocostream.core.arrays import Array, inner, namespace, ratio, scipy_module, to_host
 from mocostream.core.fourier import centred, to_image
 from mocostream.core.grid import Grid
 from mocostream.core.motion.head.blades import StackBlades
@@ -120,11 +120,28 @@ class VolumePrior(LinearOperator):
             lambda x: normal(x) + x, 0 * start, gradient, steps, precondition=lambda x: x * self._softness
         )[0]
 
-    def fit(self, sampling: LinearOperator, blades: StackBlades, start: Array, steps: int) -> Array:
-        """Return coefficients that explain the blades better than `start`."""
-        weights = blades.trust * self.precision
-        residual = blades.values - sampling.forward(self.forward(start))
-        return start + self.improvement(sampling, lambda r: weights * r, start, weights * residual, steps)
+    def fit(
+        self, sampling: LinearOperator, blades: StackBlades, start: Array, steps: int
+    ) -> tuple[Array, Array]:
+        """Return coefficients that explain the blades better than `start`, and the residual that they leave.
+
+        These are conjugate gradients in their least-squares form (CGLS). It keeps the residual of the blades,
+        which spares two of the costly passes through `sampling`.
+        """
+        encoding, weights = sampling @ self, blades.trust * self.precision
+        residual, direction, size = (
+            blades.values - encoding.forward(start),
+            0 * start,
+            inner(0 * start, start),
+        )
+        for _ in range(steps):
+            gradient = encoding.adjoint(weights * residual) - start
+            previous, size = size, inner(gradient, gradient * self._softness)
+            direction = gradient * self._softness + ratio(size, previous) * direction
+            change = encoding.forward(direction)
+            length = ratio(size, inner(change, weights * change) + inner(direction, direction))
+            start, residual = start + length * direction, residual - length * change
+        return start, residual
 
 
 def _volume_grid(blades: StackBlades) -> VolumeGrid:

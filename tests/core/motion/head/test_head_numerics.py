@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.fft import set_workers
 
 from mocostream.core.fourier import to_kspace
 from mocostream.core.grid import Grid
@@ -142,3 +143,12 @@ def test_the_banded_fit_equals_dense_least_squares():
     exact = np.linalg.lstsq(np.stack([misfits(unit) - at_zero for unit in np.eye(35)], 1), -at_zero)[0]
     own, shared = PoseFit(columns, weights, design, spreads, poses, 0.3).solve(residual)
     np.testing.assert_allclose(np.r_[own.ravel(), shared], exact, atol=1e-3)
+
+
+def test_free_cores_share_the_waves_and_change_nothing(monkeypatch):
+    monkeypatch.setattr("mocostream.core.operators.nufft.VALUES_A_THREAD", 1)
+    blades, poses = random_stack(6)
+    operator = SliceSampling(GRID, blades, poses, 0.01)
+    alone = operator.adjoint(operator.forward(blob_volume()))
+    with set_workers(3):
+        np.testing.assert_array_equal(operator.adjoint(operator.forward(blob_volume())), alone)
