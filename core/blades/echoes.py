@@ -15,6 +15,8 @@ CONTRAST_TOLERANCE = 0.4
 in theirs.
 """
 LEAST_WEIGHT = 0.02
+LEAST_ASYMMETRY = 0.1
+"""With less of the echo times' variance between +k and -k, the rate would creep up from blade to blade."""
 
 
 def echo_positions(timing: Timing) -> tuple[float, ...]:
@@ -81,8 +83,9 @@ class DecayFit:
         if clear.any():
             paired = times[-len(power) :][clear]
             offsets = (paired - paired[::-1]) / 2
-            self._moment += offsets @ np.log(signal[clear]) / 2
-            self._spread += offsets @ offsets
+            if offsets @ offsets > LEAST_ASYMMETRY * len(paired) * paired.var():
+                self._moment += offsets @ np.log(signal[clear]) / 2
+                self._spread += offsets @ offsets
         exponents = times * self._moment / self._spread
         squares = (exponents / CONTRAST_TOLERANCE) ** 2
         mirrored = squares[(2 * (len(times) // 2) - np.arange(len(times))).clip(max=len(times) - 1)]
