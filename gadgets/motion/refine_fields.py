@@ -4,24 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
-import numpy as np
 from pydantic import Field
 
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
-from mocostream.core.motion.dense.fitting import FieldFit
+from mocostream.core.motion.dense.estimate import DenseEstimate
 from mocostream.core.motion.gating.stacks import fitted_states, is_stack_of_stars
-from mocostream.core.motion.weights import reference_shot
 from mocostream.gadgets.base import Estimator, Moment
 from mocostream.gadgets.messages import Motion, Shot
 from mocostream.gadgets.motion._fields import fields_of
 
 
-class RefineFields(Estimator[FieldFit]):
+class RefineFields(Estimator[DenseEstimate]):
     """Fit one smooth field a shot to the k-space samples, together with an image.
 
     It starts from the fields or poses found before, or from no motion. The fields share the few patterns
     that the shots bear out, and do not fold. Where no field explains a blade, that place counts for less.
+    Fat and the echo train are fitted too where blades show them, and poses are kept where they explain all.
     Refinement advances whenever the number of blades has doubled, so its total work is linear in them,
     and is nearly finished before the last one arrives.
     """
@@ -35,10 +34,12 @@ class RefineFields(Estimator[FieldFit]):
     reference: Annotated[int | None, Field(ge=0, le=limits.SHOTS)] = None
     """The image takes the geometry of this shot; by default of the first that is not an outlier."""
 
-    def begin(self, first: Shot) -> FieldFit:
-        return FieldFit(first, first.view.grid, self.effort, self.stiffness)
+    def begin(self, first: Shot) -> DenseEstimate:
+        return DenseEstimate(first, first.view.grid, self.effort, self.stiffness, self.reference)
 
-    def update(self, state: FieldFit, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion | None:
+    def update(
+        self, state: DenseEstimate, shots: Sequence[Shot], guess: Motion, moment: Moment
+    ) -> Motion | None:
         if moment is not Moment.END and (moment is Moment.ARRIVAL or len(shots) < 4):
             return None
         if moment is Moment.END and (self.reference or 0) >= len(shots):
@@ -53,10 +54,4 @@ class RefineFields(Estimator[FieldFit]):
         if moment is Moment.LAST_BUT_ONE:  # The last stage still moves the fields, so recovery must wait.
             state.settle()
             return None
-        state.finish() if moment is Moment.END else state.sketch()
-        reference = reference_shot(state.weights, self.reference)
-        model, poses = state.result(reference)
-        gains = None if state.gains is None else np.broadcast_to(state.gains, (len(shots), len(state.gains)))
-        return Motion(
-            key=guess.key, poses=poses, weights=state.weights, reference=reference, gains=gains, model=model
-        )
+        return Motion(key=guess.key, **vars(state.finish() if moment is Moment.END else state.sketch()))

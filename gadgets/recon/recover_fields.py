@@ -6,9 +6,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from mocostream.core.arrays import Array
+from mocostream.core.arrays import Array, namespace
 from mocostream.core.motion.dense.mixing import disagreement, own_images
-from mocostream.core.motion.dense.model import Fields
+from mocostream.core.motion.dense.model import Fields, RigidFields
 from mocostream.core.motion.gating.model import GatedMotion
 from mocostream.core.motion.models import MotionModel
 from mocostream.core.motion.weights import OUTLIER_WEIGHT
@@ -46,6 +46,8 @@ class RecoverFields(Recover):
 
     def model(self, motion: Motion, shots: Sequence[Shot]) -> MotionModel:
         """Fields are unfolded here, once, so that recovery and the export agree."""
+        if motion.model is None and motion.fields is None:
+            return RigidFields(motion.poses)
         if motion.model and not isinstance(motion.model, Fields):
             return motion.model
         return fields_of(motion, shots[0]).unfolded()
@@ -56,6 +58,10 @@ class RecoverFields(Recover):
         if isinstance(model, GatedMotion):
             centres = model.gating.centres[: None if self.every_state else 0]
             return model.images(samples, self.solver(self.iterations), centres)
+        if isinstance(model, RigidFields) and self.every_state:
+            image = super().corrected(model, samples, motion, start)[0]
+            fields = Fields.of_poses(model.poses, samples.grid, namespace(image))
+            return image, [fields.moved(image, shot) for shot in range(len(model.poses))]
         if not isinstance(model, Fields):
             return super().corrected(model, samples, motion, start)
         common = model.solve(samples, self.solver(self.iterations), start).image

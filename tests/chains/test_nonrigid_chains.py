@@ -14,7 +14,7 @@ from mocostream.core.fourier import resample, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.metrics import end_point_error, nrmse, tissue
 from mocostream.core.motion.dense import mixing
-from mocostream.core.motion.dense.data_term import DataTerm
+from mocostream.core.motion.dense.objective import Objective
 from mocostream.core.operators.fields import in_pixels, invert, jacobian_determinant, resize_fields, warp
 from mocostream.core.shots import ShotKind, Timing
 from mocostream.core.simulation import phantoms
@@ -104,7 +104,7 @@ def test_rigid_motion_is_part_of_the_fields_and_is_reported_as_poses():
 
 @pytest.mark.parametrize("decay", [0, 0.3])
 def test_the_gains_of_the_lines_are_those_of_the_echo_train(decay):
-    scan = scanned(replace(BREATHING, motion="jerky", echo_decay=decay))
+    scan = scanned(replace(BREATHING, echo_decay=decay))
     front = FRONT.replace("equalise_echoes, ", "")
     gains = run(scan, f"gadgets: [{front}, refine_fields, recover_fields]").motion[0].gains[0]
     true = np.exp(-decay * np.linspace(-0.5, 0.5, 16))
@@ -178,15 +178,20 @@ def test_blood_that_no_field_explains_takes_its_brightness_in_the_reference(most
 
 
 def test_fields_come_with_each_blade_and_the_work_is_linear_in_them(monkeypatch):
-    evaluated, misfit = [], DataTerm.misfit
-    monkeypatch.setattr(DataTerm, "misfit", lambda *given: evaluated.append(len(given[2])) or misfit(*given))
+    evaluated, cost = [], Objective.__call__
+
+    def counted(objective, vector):
+        evaluated.append(len(objective.unpack(vector)[1]))
+        return cost(objective, vector)
+
+    monkeypatch.setattr(Objective, "__call__", counted)
 
     def work_a_blade(blades):
         evaluated.clear()
         scan = simulate(replace(BREATHING, matrix=32, shots=blades, lines=8, golden=True, shift_px=1))
         chain = load_chain("nonrigid", ["refine_fields.effort=0.2"])
         messages = run_chain(chain, simulated_messages(scan), device="cpu", threads=1)
-        counts = [len(each.model.backward_mm) for each in messages if isinstance(each, Motion)]
+        counts = [len(each.poses) for each in messages if isinstance(each, Motion)]
         assert counts == sorted(counts) and set(counts) == set(range(1, blades + 1))
         return sum(evaluated) / blades
 
@@ -204,11 +209,9 @@ def test_cine_recovers_every_state_from_all_the_data(sampling, device):
         assert nrmse(state.pixels, warp(scan.truth[0], invert(field / PIXEL_MM), cubic=True)) < 0.1
 
 
-def test_one_state_gives_a_still_image():
-    scan = scanned(replace(CINE, shots=1, lines=64, motion="none"))
-    result = run(scan, "cine")
-    assert nrmse(result.corrected[0], scan.truth[0]) < 0.08
-    assert not result.motion[0].fields.any() and not result.warnings
+def test_one_state_is_refused():
+    with pytest.raises(Refusal, match="free_breathing"):
+        run(scanned(replace(CINE, shots=1, lines=64, motion="none")), "cine")
 
 
 def test_undersampled_volumes_are_registered_and_recovered(device):

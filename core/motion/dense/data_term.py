@@ -41,7 +41,7 @@ class DataTerm:
         """A blade may have further weights within its own coarse image."""
         self._origins = [encoder.indices(encoder.points_mm(index)) for index in range(len(self.data))]
         self._to_points: dict[tuple[int, ...], list[LinearOperator]] = {}
-        self.density = self._density()
+        self.density = self._density(self.weights)
 
     def _emphasis(self, k: Array, corner: float) -> Array:
         reduced = np.less(self.grid.shape, self.view.shape) * 2 * np.array(self.grid.spacing_mm)
@@ -49,17 +49,21 @@ class DataTerm:
         steps = 1 + energy(k, -1) * max(self.view.fov_mm) ** 2
         return steps / (steps + corner**2) * ((REACH - outward) / FADE).clip(0, 1)
 
-    def _density(self) -> Array:
-        """Approximate the spectrum of the Hessian by the template, in the FFT's order."""
+    def _density(self, weights: list[Array]) -> Array:
+        """Approximate the spectrum of the Hessian by the template, in the FFT's order.
+
+        Leading axes of each shot's `weights` stay.
+        """
         xp, shape = self.xp, self.grid.shape
         k = xp.concatenate([shot.k.reshape(-1, len(shape)) for shot in self.encoder.shots])
         cells = k * xp.asarray(self.grid.fov_mm[::-1], np.float32) + xp.asarray(shape[::-1], np.float32) // 2
-        density = LinearInterpolation(cells.T, shape).adjoint(
-            xp.concatenate([w.ravel() for w in self.weights])
-        )
+        leading, axes = weights[0].shape[: -self.weights[0].ndim], tuple(range(-len(shape), 0))
+        flat = xp.concatenate([each.reshape(*leading, -1) for each in weights], -1)
+        density = LinearInterpolation(cells.T, shape).adjoint(flat)
         # Coils and warps spread each sample over its neighbours.
-        density = (density + scipy_module("ndimage", k).uniform_filter(density, 3, mode="wrap")) / 2
-        return scipy_module("fft", k).ifftshift(density) * (self._area**2 * prod(shape))
+        sizes = (1,) * len(leading) + (3,) * len(shape)
+        density = (density + scipy_module("ndimage", k).uniform_filter(density, sizes, mode="wrap")) / 2
+        return scipy_module("fft", k).ifftshift(density, axes) * (self._area**2 * prod(shape))
 
     def divide_lines(self, gains: np.ndarray | None) -> None:
         """Take the gains (line,) out of the data, if they are for blades of this width."""
@@ -95,20 +99,21 @@ class DataTerm:
         fine = self.encoder.prepare.forward(template * self._area)
         return [(operator @ warp).forward(fine) for operator, _, warp in self._warps(lattices)]
 
+    def _weighted(self, residual: Array, index: int) -> Array:
+        weights, local, fft = self.weights[index], self.local[index], scipy_module("fft", residual)
+        if local is None:
+            return weights * residual
+        roots = self.xp.sqrt(weights)
+        return roots * fft.fft2(local * fft.ifft2(roots * residual))
+
     def misfit(self, template: Array, lattices: Array) -> tuple[float, Array, Array]:
         """Give the value, and half its gradients by the template and by the lattices."""
-        xp, fft = self.xp, scipy_module("fft", template)
-        fine = self.encoder.prepare.forward(template * self._area)
+        xp, fine = self.xp, self.encoder.prepare.forward(template * self._area)
         total, by_fine, by_lattices = 0, xp.zeros(fine.shape, fine.dtype), []
         for index, (operator, spline, warp) in enumerate(self._warps(lattices)):
-            weights, local = self.weights[index], self.local[index]
             moved, slopes = warp.with_slopes(fine)
             residual = operator.forward(moved) - self.data[index]
-            if local is None:
-                weighted = weights * residual
-            else:
-                roots = xp.sqrt(weights)
-                weighted = roots * fft.fft2(local * fft.ifft2(roots * residual))
+            weighted = self._weighted(residual, index)
             total += xp.vdot(residual, weighted).real.astype(np.float64)
             gradient = operator.adjoint(weighted)
             warp.add_adjoint(gradient, by_fine)

@@ -6,12 +6,13 @@ The constants were set by trial on simulated scans.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil, prod
 
 import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace
-from mocostream.core.fourier import resample, to_kspace
+from mocostream.core.fourier import centred, resample, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.motion.dense.encoding import check_channels, coarser
@@ -54,7 +55,7 @@ class FieldFit:
         self._effort, self._stiffness, self._of_blades = effort, stiffness, first.kind.is_blade
         counts = node_counts(grid, self.pyramid.stages[0].nodes)
         self._lattices = self._xp.zeros((0, len(counts), *counts), np.float32)
-        self._shots: list[ShotArrays] = []
+        self.shots: list[ShotArrays] = []
         self._brightness, self._error, self._settled = 0.0, 0.0, 0
         self.template: Array = None
         self.weights = np.zeros(0)
@@ -63,7 +64,7 @@ class FieldFit:
         """Each line of a blade exceeds the others by its factor (line,)."""
 
     def __len__(self) -> int:
-        return len(self._shots)
+        return len(self.shots)
 
     def extend(self, shots: Sequence[ShotArrays], guess: Fields) -> None:
         """Take those of `shots` that are new, with first fields from a `guess` whose reference is shot 0."""
@@ -75,42 +76,58 @@ class FieldFit:
             if len(self):
                 added = self._followed_by(added, at_pixels(self._lattices[0], self.field_grid))
             self._lattices = self._xp.concatenate([self._lattices, added])
-            self._shots += new
+            self.shots += new
             self.weights = np.concatenate([self.weights, np.ones(len(new))])
             if self.gains is not None and any(len(shot.measured) > len(self.gains) for shot in new):
                 self.gains = None
 
     def sketch(self) -> None:
         """Run the first stage, which is cheap enough to repeat while shots arrive."""
-        self._refine(self.pyramid.stages[:1])
+        self.refine(self.pyramid.stages[:1])
 
-    def settle(self) -> None:
-        """Run all but the last stage, ahead of the last shot."""
-        self._refine(self.pyramid.stages[:-1])
+    def settle(self, done: int = 0) -> None:
+        """Run all but the last stage and those that are `done`, ahead of the last shot."""
+        self.refine(self.pyramid.stages[done:-1])
         self._settled = len(self)
 
-    def finish(self) -> None:
+    def finish(self, done: int = 0) -> None:
         """Run what remains: little, if just one shot has come since `settle`."""
         stages = self.pyramid.stages
         if self._settled and len(self) == self._settled + 1:
             self._place_last(stages[:-2])
-            stages = stages[-1:]
-        self._refine(stages)
+            done = len(stages) - 1
+        self.refine(stages[done:])
 
     def result(self, reference: int) -> tuple[Fields, np.ndarray]:
         """Give the fields from the geometry of shot `reference`, and their nearest poses."""
         fields = Fields(at_pixels(self._lattices, self.field_grid), self._grid).relative_to(reference)
         if self.template is None:
             return fields, np.zeros((len(self), 3))
-        return fields, fields.nearest_poses(abs(self._template_on(self.field_grid)))
+        return fields, fields.nearest_poses(abs(self._tissue_on(self.field_grid)))
 
-    def _refine(self, stages: Sequence[Stage]) -> None:
+    def at_rest(self) -> Samples:
+        """Give the weighted blades as if nothing had moved, as far as the template resolves them."""
+        grid = self._grid.resized(*self.template.shape[-2:])
+        samples, term = Samples.of(self.shots, self._grid), self._data_term(self.shots, grid)
+        assert term
+        still, moved = (
+            self._xp.concatenate(term.predicted(self.template, share * self._lattices)) for share in (0, 1)
+        )
+        samples = samples.weighted(self.weights, None if self.gains is None else self.gains[None])
+        return replace(
+            samples, data=samples.data + centred(still - moved, samples.mask.shape[1:]) * self._brightness
+        )
+
+    def _tissue_on(self, grid: Grid) -> Array:
+        return self._template_on(grid)
+
+    def refine(self, stages: Sequence[Stage]) -> None:
         """Improve the template and all the fields."""
         term = None
         for stage in stages if len(self) > 1 else ():
             grid = coarser(self._grid, stage.size)
             if term is None or term.grid != grid:
-                if (term := self._data_term(self._shots, grid)) is None:
+                if (term := self._data_term(self.shots, grid)) is None:
                     return
                 self.template = self._template_on(grid)
             if not stage.initial:
@@ -128,10 +145,10 @@ class FieldFit:
         """Improve the field of the last shot alone, against the template as it is."""
         lattice = self._lattices[-1:]
         for stage in stages:
-            if term := self._data_term(self._shots[-1:], coarser(self._grid, stage.size)):
+            if term := self._data_term(self.shots[-1:], coarser(self._grid, stage.size)):
                 lattice = with_nodes(lattice, self._grid, node_counts(self._grid, stage.nodes))
                 objective, template = self._objective(term, stage, lattice), self._template_on(term.grid)
-                lattice = objective.minimised(template, self._budget(stage), hold_template=True)[1]
+                lattice = objective.minimised(template, self._budget(stage), held="template")[1]
         self._lattices[-1:] = with_nodes(lattice, self._grid, self._lattices.shape[2:])
 
     def _budget(self, stage: Stage) -> int:
@@ -161,6 +178,19 @@ class FieldFit:
         return resampled if self.template.dtype.kind == "c" else resampled.real.copy()
 
     def _objective(self, term: DataTerm, stage: Stage, lattices: Array) -> Objective:
+        priors, phase = self._priors(term, stage, lattices), None
+        if self.template.dtype.kind == "c":
+            template = self._template_on(term.grid)
+            phase = smooth_phase(to_kspace(template, tuple(range(template.ndim)))[None])[0]
+            template = template * phase.conj()
+            real, imaginary = (
+                smoothed_total_variation(part, KNEE)[0] for part in (template.real, template.imag)
+            )
+            weight, factor = priors.variation[0], min(max(real / (imaginary + 1e-9), 1), IMAGINARY_WEIGHT)
+            priors = replace(priors, variation=[weight, weight * factor])
+        return Objective(term, priors, phase, lattices)
+
+    def _priors(self, term: DataTerm, stage: Stage, lattices: Array) -> Priors:
         pixels, deviation = prod(self._grid.shape), FIRST_DEVIATION * max(self._grid.fov_mm)
         if self.pyramid.known_error:
             error = term.noise + self.pyramid.known_error**2 * pixels
@@ -177,16 +207,8 @@ class FieldFit:
             modes = Modes.alike(len(lattices), deviation)
         else:
             modes = Modes.learned(lattices, basis, REDUCED_CURVATURE * curvature / error)
-        weights, phase = [stage.variation * (term.noise + MODEL_ERROR**2 * pixels)], None
-        if self.template.dtype.kind == "c":
-            template = self._template_on(term.grid)
-            phase = smooth_phase(to_kspace(template, tuple(range(template.ndim)))[None])[0]
-            template = template * phase.conj()
-            real, imaginary = (
-                smoothed_total_variation(part, KNEE)[0] for part in (template.real, template.imag)
-            )
-            weights.append(weights[0] * min(max(real / (imaginary + 1e-9), 1), IMAGINARY_WEIGHT))
-        return Objective(term, Priors(weights, basis, modes, error, curvature), phase, lattices)
+        variation = stage.variation * (term.noise + MODEL_ERROR**2 * pixels)
+        return Priors([variation], basis, modes, error, curvature)
 
     def _reweight(self, term: DataTerm, stage: Stage) -> None:
         """Learn from the residuals the variance of the samples and, of blades, their weights and gains."""
@@ -195,7 +217,10 @@ class FieldFit:
         if self._of_blades:
             self.weights = residuals.blade_weights()
             term.local = residuals.local_weights(self.weights, stage.tolerance)
-            lines = max(len(shot.measured) for shot in self._shots)
-            if len(self) >= 4 and all(len(weights) == lines for weights in term.weights):
-                self.gains = residuals.line_gains()
-                term.divide_lines(self.gains)
+            self._learn_gains(term, residuals)
+
+    def _learn_gains(self, term: DataTerm, residuals: Residuals) -> None:
+        lines = max(len(shot.measured) for shot in self.shots)
+        if len(self) >= 4 and all(len(weights) == lines for weights in term.weights):
+            self.gains = residuals.line_gains()
+            term.divide_lines(self.gains)

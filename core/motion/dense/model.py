@@ -11,7 +11,8 @@ from mocostream.core import poses as rigid
 from mocostream.core.arrays import Array, namespace, to_host
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.encoding import Encoder
-from mocostream.core.motion.models import MotionModel
+from mocostream.core.motion.misfit import Misfit
+from mocostream.core.motion.models import MotionModel, RigidMotion
 from mocostream.core.operators.fields import (
     field_at,
     in_mm,
@@ -40,6 +41,8 @@ class Fields(MotionModel):
     backward_mm: Sequence[Array]
     """Each field is (axis, *any shape) over the field of view, and is interpolated linearly."""
     view: Grid
+    evidence: tuple[Misfit, Misfit] | None = None
+    """An estimator that knows more than one image can explain gives the `misfits` itself."""
 
     deforms = True
 
@@ -73,6 +76,9 @@ class Fields(MotionModel):
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
         encoder = Encoder(samples, grid)
         return encoder.problem(self.warps(encoder))
+
+    def misfits(self, samples: Samples) -> tuple[Misfit, Misfit]:
+        return self.evidence or super().misfits(samples)
 
     def still(self) -> "Fields":
         return replace(self, backward_mm=[0 * self.backward_mm[0]] * len(self.backward_mm))
@@ -109,3 +115,18 @@ class Fields(MotionModel):
 
     def _unfolded(self, field_mm: Array) -> Array:
         return in_mm(remove_folds(in_pixels(field_mm, self.view)), self.view)
+
+
+class TriedFields(Fields):
+    """These fields have left the best poses by more than a still scan's do, which is evidence of its own."""
+
+    established = True
+
+
+class RigidFields(RigidMotion):
+    """Poses explain the scan, and the image carries them as fields."""
+
+    deforms = True
+
+    def still(self) -> "RigidFields":
+        return RigidFields(0 * self.poses)

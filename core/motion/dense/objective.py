@@ -8,6 +8,7 @@ The amplitudes are those of the fields, by mode across the shots and by vibratio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Literal
 
 import numpy as np
 
@@ -54,12 +55,19 @@ class Objective:
         precision = priors.error / np.multiply.outer(priors.modes.variances, priors.basis.spectrum)[:, None]
         self._precision = xp.asarray(precision.clip(max=1e30), np.float32)
 
-        axes = tuple(range(len(term.grid.shape)))
+        axes, half = tuple(range(-len(term.grid.shape), 0)), slice(self._shape[-1] // 2 + 1)
         cycles = scale_components(term.grid.frequencies(xp), term.grid.spacing_mm)
         roughness = scipy_module("fft", cycles).ifftshift(2 * (xp.sin(np.pi * cycles) ** 2).sum(0) + 1e-3)
-        density = term.density + xp.roll(xp.flip(term.density), (1,) * len(axes), axes)
-        curvatures = xp.stack([density + weight / KNEE * roughness for weight in priors.variation])
-        self._inverse_hessian = 1 / curvatures[..., : self._shape[-1] // 2 + 1]
+        density = term.density + xp.roll(xp.flip(term.density, axes), (1,) * len(axes), axes).conj()
+        stiffness = xp.stack([weight / KNEE * roughness for weight in priors.variation])
+        self._inverse_hessian = self._inverted(density[..., half], stiffness[..., half])
+
+    def _inverted(self, density: Array, stiffness: Array) -> Array:
+        """Invert the sum of the data term's and the priors' curvatures, at each point of k-space."""
+        return 1 / (density + stiffness)
+
+    def _divided(self, spectra: Array) -> Array:
+        return spectra * self._inverse_hessian
 
     def pack(self, template: Array) -> Array:
         """Give the vector for this template and the first lattices."""
@@ -70,14 +78,16 @@ class Objective:
     def unpack(self, vector: Array) -> tuple[Array, Array]:
         """Give the template and the lattices."""
         parts, amplitudes = self._split(vector)
-        template = parts[0] if self._phase is None else (parts[0] + 1j * parts[1]) * self._phase
         mixed = self._priors.basis.forward(amplitudes)
-        return template, self._common + self._term.xp.tensordot(self._patterns, mixed, 1)
+        return self._template(parts), self._common + self._term.xp.tensordot(self._patterns, mixed, 1)
 
-    def _parts(self, image: Array) -> list[Array]:
+    def _template(self, parts: Array) -> Array:
+        return parts[0] if self._phase is None else (parts[0] + 1j * parts[1]) * self._phase
+
+    def _parts(self, template: Array) -> Sequence[Array]:
         if self._phase is None:
-            return [image]
-        image = image * self._phase.conj()
+            return [template]
+        image = template * self._phase.conj()
         return [image.real, image.imag]
 
     def _split(self, vector: Array) -> tuple[Array, Array]:
@@ -102,16 +112,16 @@ class Objective:
         return cost, xp.concatenate([each.ravel() for each in gradients])
 
     def minimised(
-        self, template: Array, evaluations: int, hold_template: bool = False
+        self, template: Array, evaluations: int, held: Literal["template", "fields"] | None = None
     ) -> tuple[Array, Array]:
         """Run L-BFGS, with a preconditioner that is circulant for the template and diagonal for the rest."""
         xp, fft, axes = self._term.xp, scipy_module("fft", template), tuple(range(1, len(self._shape)))
-        inverse_hessian = self._inverse_hessian * (not hold_template)
 
         def precondition(gradient: Array) -> Array:
             parts, amplitudes = self._split(gradient)
-            parts = fft.irfftn(fft.rfftn(parts, axes=axes) * inverse_hessian, self._shape[1:], axes)
-            amplitudes = ratio(amplitudes, self._priors.curvature + self._precision)
+            spectra = self._divided(fft.rfftn(parts, axes=axes)) * (held != "template")
+            parts = fft.irfftn(spectra, self._shape[1:], axes)
+            amplitudes = ratio(amplitudes * (held != "fields"), self._priors.curvature + self._precision)
             return xp.concatenate([parts.ravel(), amplitudes.ravel()])
 
         return self.unpack(minimise(self, self.pack(template), precondition, evaluations))

@@ -29,7 +29,14 @@ def random_poses(seed):
 
 def state(image, grid):
     k, ones = np.moveaxis(grid.frequencies(), 0, -1), np.ones(grid.shape, np.float32)
-    fields = {"measured": ones, "noise": 0.0, "blade": None, "maps": None}
+    fields = {
+        "measured": ones,
+        "noise": 0.0,
+        "blade": None,
+        "maps": None,
+        "spread": 0,
+        "chemical_shift_mm": 0,
+    }
     return SimpleNamespace(kind=ShotKind.LINES, data=to_kspace(image)[None], k=k, **fields)
 
 

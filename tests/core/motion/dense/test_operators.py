@@ -15,9 +15,10 @@ from mocostream.core.motion.dense.lattice import BendingBasis, Modes, nodes_mm, 
 from mocostream.core.motion.dense.model import Fields
 from mocostream.core.motion.dense.objective import Objective, Priors
 from mocostream.core.motion.dense.residuals import Residuals
+from mocostream.core.motion.dense.tissues import TissueObjective, TissueTerm
 from mocostream.core.operators.warps import by_shot
 from mocostream.core.samples import Samples
-from mocostream.core.shots import ShotKind
+from mocostream.core.shots import ShotKind, Timing
 from mocostream.core.solvers.lbfgs import minimise
 
 PLANE, VOLUME = Grid((32, 32), (200, 200)), Grid((12, 15, 16), (120, 120, 160))
@@ -46,6 +47,7 @@ def shots_of(kind):
             maps = resample(noise((2,) + (2,) * len(grid.shape)), grid.shape)
         data, measured = noise((1 if blade else 2, *k.shape[:2]), index), np.ones(k.shape[:2], np.float32)
         fields = {"data": data, "k": k, "measured": measured, "noise": 0.1, "blade": blade, "maps": maps}
+        fields |= {"spread": 0, "chemical_shift_mm": 7, "timing": Timing.unknown(len(k))}
         shots.append(SimpleNamespace(kind=ShotKind.COMBINED_BLADE if blade else ShotKind.CURVES, **fields))
     return Samples.of(shots, grid), grid
 
@@ -127,6 +129,20 @@ def test_the_gradient_of_the_cost_matches_its_differences(kind):
     for part, length in ((slice(pixels), 0.01), (slice(pixels, None), 0.05)):
         step = np.zeros_like(point)
         step[part] = gradient[part] * length / np.linalg.norm(gradient[part])
+        assert (cost(point + step)[0] - cost(point - step)[0]) / 2 == pytest.approx(gradient @ step, rel=0.03)
+
+
+def test_the_gradient_with_fat_and_decay_matches_its_differences():
+    samples, grid = shots_of("blades")
+    term, lattices = TissueTerm(samples, grid, 0.1, 4, 7), noise((3, 2, 5, 5), 0, True)
+    template = np.stack([blob(grid.positions() + offset) for offset in (0, 20, -20)])
+    priors = Priors([30.0] * 3, BendingBasis(grid, (5, 5), 1, lattices), Modes.alike(3, 2), 10, 1)
+    cost = TissueObjective(term, priors, None, lattices)
+    point = cost.pack(template)
+    gradient = cost(point)[1]
+    for part in np.split(np.arange(len(point)), np.arange(1, 4) * template[0].size):
+        step = np.zeros_like(point)
+        step[part] = gradient[part] * 0.02 / np.linalg.norm(gradient[part])
         assert (cost(point + step)[0] - cost(point - step)[0]) / 2 == pytest.approx(gradient @ step, rel=0.03)
 
 
