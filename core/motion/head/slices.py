@@ -87,7 +87,7 @@ class SliceSampling(LinearOperator):
         k, rotation = turn(raster, angles), xp.asarray(rotation_matrices(shared), np.float32)
         waves = xp.asarray(grid.frequencies)
         self._q = (waves[:, None, None] - (k @ rotation[:, :2, 2:])[..., 0]) / rotation[:, 2, 2:]
-        self._profile = profile_spectrum(self._q, blades.thickness_mm)
+        self._profile = profile_spectrum(self._q, blades.thickness_mm) / rotation[:, 2, 2:]
         in_head = k @ rotation[:, :2, :2] + self._q[..., None] * rotation[:, 2:, :2]
         self._sampling = OffGridSampling(grid.plane, in_head, NUFFT_TOLERANCE, batch=1)
 
