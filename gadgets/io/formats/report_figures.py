@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil, floor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -107,8 +108,8 @@ def gating_charts(gating: "Gating") -> list[Chart]:
     return [
         Chart(
             f"{title} ({source}), over seconds",
-            min(0, int(np.floor(signal.min() + 0.2))),
-            max(1, int(np.ceil(signal.max() - 0.2))),
+            min(0, floor(2 * signal.min() + 0.1) / 2),
+            max(1, ceil(2 * signal.max() - 0.1) / 2),
             {"signal": signal},
             gating.seconds,
             dots,

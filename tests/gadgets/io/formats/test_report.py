@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 
 from mocostream.core.grid import Grid
-from mocostream.gadgets.io.formats.report_figures import field_figure
+from mocostream.core.motion.gating.gating import Gating
+from mocostream.gadgets.io.formats.report_figures import HEIGHT, field_figure, gating_charts
+from mocostream.gadgets.io.formats.report_pictures import white_level
 from mocostream.gadgets.io.outputs import Outputs
 from mocostream.gadgets.messages import Key, Notice, Series
 from support.finished_images import PLANE, finished_image, moved_image, save
@@ -73,3 +75,15 @@ def test_in_a_browser_each_slider_uncovers_its_own_image(tmp_path):
     before = (np.asarray(Image.open(tmp_path / "shot.png").convert("RGB")) == 51).all(-1).sum(1)
     first, *_, second = before[before > 100]
     assert second / first == pytest.approx(90 / 50, rel=0.03)
+
+
+def test_the_window_suits_the_brain_and_lets_the_scalp_clip():
+    radius = np.hypot(*Grid((96, 96), (240, 240)).positions())
+    assert white_level(np.select([radius < 70, radius < 78, radius < 86], [1.0, 0.1, 4])) == 1
+
+
+def test_a_deep_breath_stays_within_its_chart():
+    frames, breathing = np.arange(4), np.array([-0.3, 0, 1.15, 1.7])
+    gating = Gating(frames=frames, seconds=frames / 2, weights=np.ones(4), states=frames, breathing=breathing)
+    (chart,) = gating_charts(gating)
+    assert all(0 <= y <= HEIGHT for _, y in chart.points(breathing)) and len(set(chart.dots)) == 4
