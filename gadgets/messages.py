@@ -1,7 +1,7 @@
 """What travels down a chain. Lengths are in mm, k in cycles/mm and angles in radians."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -188,6 +188,18 @@ class Motion:
     def none(key: Key, shots: int, status: Status = Status.PROVISIONAL) -> "Motion":
         """Give the estimate that nothing has moved."""
         return Motion(key=key, poses=np.zeros((shots, 3)), weights=np.ones(shots), status=status)
+
+    def undone(self) -> "Motion":
+        """Give this estimate without its motion.
+
+        A residue holds only for the poses that it was found with.
+        """
+        moved = self.model is not None or self.poses.any()
+        head_poses = None if self.head_poses is None else 0 * self.head_poses
+        residue = None if moved else self.residue
+        return replace(
+            self, poses=0 * self.poses, head_poses=head_poses, residue=residue, fields=None, model=None
+        )
 
     def samples(self, shots: Sequence[Shot]) -> Samples:
         """Give the shots that this estimate covers, weighted, and with all but their motion undone."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from mocostream.core.arrays import Array
 from mocostream.core.grid import Grid
+from mocostream.core.poses import turn
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,18 @@ class BladeGeometry:
     angle: float
     grid: Grid
     offset: tuple[float, float] = (0.0, 0.0)
-    """k of sample (lines // 2, samples // 2) along and across the readout, within half a step of 0."""
+    """Sample (lines // 2, samples // 2) lies at this k along and across the readout, within half a step."""
 
     def k(self, xp: Any = np) -> Array:
-        """(line, sample, 2) float32 positions in the image's axes, in cycles/mm."""
+        """Give the (line, sample, 2) float32 positions in the image's axes, in cycles/mm."""
         along, across = self.grid.frequencies(xp)
-        along, across = along + self.offset[0], across + self.offset[1]
-        cos, sin = float(np.cos(self.angle)), float(np.sin(self.angle))
-        return xp.stack([cos * along - sin * across, sin * along + cos * across], -1)
+        unturned = xp.stack([along + self.offset[0], across + self.offset[1]], -1)
+        return turn(unturned, xp.asarray(self.angle, np.float32))
+
+
+def uncovered_share(angles: np.ndarray, width: float) -> float:
+    """Give the share of the k-space disc that lies between blades of this `width`, in radii of the disc."""
+    directions = np.sort(angles % np.pi)
+    gaps, radii = np.diff(directions, append=directions[:1] + np.pi)[:, None], np.linspace(0.005, 0.995, 100)
+    open_angles = (gaps - 2 * np.arcsin(np.minimum(width / 2 / radii, 1))).clip(0).sum(0)
+    return float(open_angles @ radii / (np.pi * radii.sum()))

@@ -2,11 +2,18 @@
 
 import numpy as np
 
-from mocostream.core.arrays import energy, namespace, phasor, ratio, to_host
+from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, to_host
 from mocostream.core.batching import each_image
 from mocostream.core.fourier import centred
 from mocostream.core.motion.misfit import RADIUS, Misfit
-from mocostream.core.motion.overlap import Overlap, as_parts, central_shape, no_spectra, regularised_fit
+from mocostream.core.motion.overlap import (
+    Overlap,
+    PointwiseFit,
+    as_parts,
+    central_shape,
+    no_spectra,
+    regularised_fit,
+)
 from mocostream.core.samples import Samples
 
 DEVIATIONS = (0.03, 0.5, 0.5, 0.2)
@@ -17,25 +24,32 @@ PASSES = 3
 """Each pass leaves about a third of the error of interpolation."""
 
 
-def blade_misfit(samples: Samples, poses: np.ndarray) -> Misfit:
-    """Give, for a batch of images, how far blades in these (image, shot, 3) poses disagree where
-    they overlap.
+def settled_overlap(
+    samples: Samples, blades: Array, poses: np.ndarray, radius: int
+) -> tuple[Overlap, PointwiseFit]:
+    """Bring a batch of `blades` in known (image, shot, 3) poses onto the raster, and give the fit of
+    its terms.
     """
-    xp, spectra = namespace(samples.data), no_spectra(samples)
+    spectra = no_spectra(samples)
     deviations, weights = np.tile(DEVIATIONS[: spectra.shape[1]], (len(poses), 1)), np.ones(poses.shape[:2])
-    blades = centred(samples.data[:, 0], central_shape(samples, RADIUS))
+    for remaining in reversed(range(PASSES)):
+        overlap = Overlap.of(samples, blades, poses, spectra, radius)
+        model = regularised_fit(overlap, weights, samples.noise, deviations)[0]
+        if remaining:
+            spectra = overlap.spectra(model.coefficients(as_parts(overlap.values)))
+    return overlap, model
+
+
+def blade_misfit(samples: Samples, poses: np.ndarray) -> Misfit:
+    """Give, for a batch of images, how far blades in (image, shot, 3) poses disagree where they overlap."""
+    xp, blades = namespace(samples.data), centred(samples.data[:, 0], central_shape(samples, RADIUS))
     blades *= phasor(
         -xp.angle((blades * blades[..., ::-1, ::-1]).sum((1, 2, 3), keepdims=True)) / 2
     )  # most real
-    for _ in range(PASSES):
-        overlap = Overlap.of(samples, blades, poses, spectra, RADIUS)
-        model, values = (
-            regularised_fit(overlap, weights, samples.noise, deviations)[0],
-            as_parts(overlap.values),
-        )
-        spectra = overlap.spectra(model.coefficients(values))
+    overlap, model = settled_overlap(samples, blades, poses, RADIUS)
+    values = as_parts(overlap.values)
     coverage, distance = overlap.coverage, overlap.disc.distance
-    emphasis = (coverage * distance) ** 2 * (distance <= RADIUS)
+    emphasis = coverage * distance**2 * (distance <= RADIUS)
     free = emphasis * (1 - model.leverage)
     noise = ratio(free, coverage) * each_image(samples.noise**2 / 2, free)
     terms = (

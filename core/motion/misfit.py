@@ -31,6 +31,13 @@ class Misfit(Batchable):
     """What the model leaves out can make a still scan's `relative` misfit this large."""
 
     @property
+    def agree(self) -> bool:
+        """The shots agree if they differ no more than a still scan's do, or by little more than
+        their noise.
+        """
+        return bool(self.relative < self.usual or self.residual < 2 * self.noise)
+
+    @property
     def relative(self) -> float:
         """This is the residual beyond the noise over the signal, as an amplitude."""
         return float(np.sqrt(ratio(np.maximum(self.residual - self.noise, 0), self.signal)))

@@ -8,13 +8,15 @@ from typing import ClassVar, ParamSpec, TypeVar
 import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace, ratio, root_sum_of_squares, to_host
-from mocostream.core.batching import Batchable, in_batch
+from mocostream.core.batching import Batchable, each_image, in_batch
+from mocostream.core.blades.geometry import uncovered_share
 from mocostream.core.errors import Refusal
 from mocostream.core.fourier import resample, to_image, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.blade_misfit import blade_misfit
 from mocostream.core.motion.misfit import RADIUS, Misfit, least_misfit
 from mocostream.core.motion.overlap import RIM
+from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.operators.sampling import sampling
 from mocostream.core.operators.sense import Sense
@@ -61,6 +63,10 @@ class MotionModel(ABC):
             "only rigid motion in the plane can be undone on the samples, so there is no corrected k-space"
         )
 
+    def gap(self, samples: Samples, weights: np.ndarray) -> float:
+        """Give the share of k-space that motion has left without the samples of any shot that counts."""
+        return 0
+
     def doubt(self) -> str:
         """Give a sentence for the verdict if the model knows of a reason to doubt the image."""
         return ""
@@ -68,7 +74,7 @@ class MotionModel(ABC):
     def displacement_mm(self, image: Array, grid: Grid) -> np.ndarray:
         """Give (shot,) how far the tissue of `image` has moved, on average."""
         coarse = grid.resized(*(min(size, 64) for size in grid.shape))
-        tissue = abs(resample(image, coarse.shape)).ravel()
+        tissue = energy(resample(image, coarse.shape), ()).ravel()
         lengths = root_sum_of_squares(namespace(image).asarray(self.fields(coarse)), 1)
         return to_host(ratio(lengths.reshape(len(lengths), -1) @ tissue, tissue.sum()))
 
@@ -108,8 +114,14 @@ def _solve(model: MotionModel, samples: Samples, solver: Solver, start: AdmmStat
 def _finish(samples: Samples, image: Array) -> Array:
     grid, xp = samples.grid, namespace(image)
     axes = tuple(range(-len(grid.shape), 0))
-    reach = (energy(samples.k, -1) * (samples.mask > 0)).max((-3, -2, -1)) * 1.0001
-    inside = energy(grid.frequencies(xp), 0) <= reach.reshape(reach.shape + (1,) * len(axes))
+    taken, frequencies = samples.k * (samples.mask[..., None] > 0) * 1.0001, grid.frequencies(xp)
+    inside = energy(frequencies, 0) <= each_image(energy(taken, -1).max((-3, -2, -1)), image)
+    if (
+        samples.kind is not ShotKind.COMBINED_BLADE
+    ):  # a complex image tells nothing of what partial Fourier left out
+        for axis, along in enumerate(frequencies):
+            least, most = taken[..., axis].min((-3, -2, -1)), taken[..., axis].max((-3, -2, -1))
+            inside &= (along >= each_image(least, image)) & (along <= each_image(most, image))
     image = to_image(to_kspace(image, axes) * inside, axes)
     return image if samples.maps is None else ratio(image, root_sum_of_squares(samples.maps, -1 - len(axes)))
 
@@ -155,6 +167,14 @@ class RigidMotion(MotionModel, Batchable):
         central = samples.central(RADIUS + RIM)
         before = in_batch(blade_misfit, central, 0 * self.poses)
         return before, in_batch(blade_misfit, central, self.poses) if self.poses.any() else before
+
+    def gap(self, samples: Samples, weights: np.ndarray) -> float:
+        if not samples.blades:
+            return 0
+        blade, angles = samples.blades[0].grid, np.array([each.angle for each in samples.blades])
+        width = 2 * blade.shape[0] / blade.fov_mm[0] * samples.grid.spacing_mm[0]
+        inliers = (angles - self.poses[:, 2])[weights >= OUTLIER_WEIGHT]
+        return max(uncovered_share(inliers, width) - uncovered_share(angles, width), 0)
 
     def still(self) -> "RigidMotion":
         return RigidMotion(0 * self.poses)

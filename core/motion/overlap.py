@@ -56,7 +56,9 @@ class HalfDisc:
             ((0.52 - np.hypot(x, y) / size) / 0.05).clip(0, 1).reshape(size, size), np.float32
         )
         """This image fades out at the rim of the disc that all blades see; the corners would fold over."""
-        self._rings = xp.asarray(np.exp(-((distance[:, None] - np.arange(radius + 1)) ** 2)), np.float32)
+        self._rings = xp.asarray(
+            np.exp(-((distance[:, None] - np.arange(radius + 1)) ** 2)).round(6), np.float32
+        )
 
     def pack(self, spectra: Array) -> Array:
         """Take centred spectra (..., y, x) of any size to (..., point)."""

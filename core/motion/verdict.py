@@ -15,12 +15,14 @@ LARGE_MISFIT = 5 / 3
 the misfit.
 """
 DOUBTFUL_OUTLIER_SHARE = 1 / 3
-CHANCE_FACTOR = 15
-"""The best of 50,000 poses takes 2 ln 50,000 = 22 squares out of pure noise, or 7 for each of its three
-numbers.
-
-Twice that is beyond chance.
-"""
+LARGE_GAP = 0.12
+"""Wedges of more than this share of k-space add an error that is plain to see."""
+CHANCE_FACTOR = 4
+"""A pose takes three squares out of the noise, on average. This many times that is beyond chance."""
+SEARCH_FACTOR = 15
+"""In pure noise, the best of 50,000 poses takes 2 ln 50,000 = 22 squares. This is twice that, over three."""
+CLEAR_SIGNAL = 20
+"""A signal of this many times the noise's energy has only one place where a search can end."""
 ERROR_SHARE = 0.5
 """Poses can take up about a third of what the model misses in a still scan."""
 
@@ -41,9 +43,13 @@ class Verdict:
 FAILED = Verdict("uncorrected", "Motion could not be estimated, so the image is uncorrected.", 0, 0, 0)
 
 
-def is_supported(before: Misfit, after: Misfit, shots: int) -> bool:
-    """Tell whether motion lowers the misfit by more than chance, and the model's own errors, would."""
-    chance = CHANCE_FACTOR * 3 * shots / max(float(after.degrees_of_freedom), 1) * after.residual
+def is_supported(before: Misfit, after: Misfit, shots: int, is_far: bool = False) -> bool:
+    """Tell whether motion lowers the misfit by more than chance, and the model's own errors, would.
+
+    Motion that `is_far` from none has come from a search, which finds more in noise than a local fit does.
+    """
+    factor = SEARCH_FACTOR if is_far or after.signal < CLEAR_SIGNAL * after.noise else CHANCE_FACTOR
+    chance = factor * 3 * shots / max(float(after.degrees_of_freedom), 1) * after.residual
     return bool(before.residual - after.residual > max(chance, ERROR_SHARE * (after.residual - after.noise)))
 
 
@@ -54,17 +60,19 @@ def judge(
     weights: np.ndarray,
     pixel_mm: float,
     supported: bool,
+    gap: float = 0,
     doubt: str = "",
 ) -> Verdict:
-    """`displacement_mm` and `weights` are (shot,). `doubt` is any reason that the model itself has for it."""
+    """Give the verdict. `displacement_mm` and `weights` are (shot,); `gap` and `doubt` are the model's."""
     inliers = weights >= OUTLIER_WEIGHT
     outliers = int((~inliers).sum())
     left_out = f" {outliers} of {len(weights)} shots disagree and count for less." * (outliers > 0)
     motion_mm = float(displacement_mm[inliers].max(initial=0)) * supported
     after = after if supported else before
     found = motion_mm, before.relative, after.relative
-    agree = after.relative < after.usual or after.residual < 2 * after.noise
-    if motion_mm < STILL_PX * pixel_mm and agree and not doubt:
+    if supported and gap > LARGE_GAP:
+        doubt = f"The motion left {gap:.0%} of k-space unmeasured, so some edges are blurred. {doubt}".strip()
+    if motion_mm < STILL_PX * pixel_mm and after.agree and not doubt:
         if inliers[1:].all():
             first = " The first shot has another contrast, as without a dummy repetition." * outliers
             return Verdict("still", f"No motion worth correcting was found.{first}", *found)
@@ -74,7 +82,7 @@ def judge(
         text = "Correction did not explain the data better than none, so the image is uncorrected."
         return Verdict("uncorrected", text, *found)
     tolerated = min(max(before.relative / 2, after.usual), LARGE_MISFIT * after.usual)
-    if not (agree or after.relative < tolerated) or outliers > DOUBTFUL_OUTLIER_SHARE * len(weights):
+    if not (after.agree or after.relative < tolerated) or outliers > DOUBTFUL_OUTLIER_SHARE * len(weights):
         text = f"Motion remains: after correction the shots still disagree by {after.relative:.0%}.{left_out}"
         return Verdict("doubtful", f"{text} Consider a rescan. {doubt}".strip(), *found)
     text = f"Motion of up to {motion_mm:.1f} mm was corrected.{left_out} {doubt}".strip()

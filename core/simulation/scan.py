@@ -8,7 +8,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.fourier import centred, resample, to_image, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.head.geometry import placement
-from mocostream.core.simulation.patient import body_of, movement
+from mocostream.core.simulation.patient import TissueHead, body_of, movement
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.receiver import Receiver
 from mocostream.core.simulation.schedule import Schedule, schedule_of
@@ -75,17 +75,32 @@ def simulate(protocol: Protocol, objects: np.ndarray | None = None) -> Simulated
         components = np.tensordot(mixtures, body.seen(index, shot, place), 1)
         data[index, shot] = (receiver.samples(components, index, shot, place) * patterns[:, None]).sum(0)
 
-    brightness = line_amplitudes(replace(protocol, echo_decay=0), schedule)[:, schedule.echoes.argsort()]
     truth, brain = np.empty((2, protocol.slices, *protocol.grid.shape), np.float32)
     for index, height_mm in enumerate(schedule.heights_mm):
         shares, inside = body.at_rest(index)
-        image = np.tensordot(brightness[:, schedule.centre_echo].astype(np.float32), shares, 1)
-        truth[index] = _through_disc(image * receiver.shading(float(height_mm)), protocol.grid)
+        truth[index] = _ideal_image(shares, receiver.shading(float(height_mm)), protocol, schedule)
         brain[index] = _through_disc(inside, protocol.grid)
     noise = _add_noise(data, truth, protocol, rng) if protocol.snr else None
     poses = head_poses[protocol.slices // 2][:, [0, 1, 5]]
     fields_mm = None if fields is None else fields * protocol.grid.spacing_mm[0]
     return SimulatedScan(protocol, data, k, noise, truth, poses, fields_mm, head_poses, brain > 0.5, schedule)
+
+
+def sections(scan: SimulatedScan) -> np.ndarray:
+    """Give (shot, y, x) the truth of the plane that each shot of a head's first slice has cut."""
+    protocol, schedule = scan.protocol, scan.schedule
+    head, height_mm = TissueHead(protocol, schedule), schedule.heights_mm[0]
+    shading = Receiver(protocol, head.grid, scan.k, np.random.default_rng(0)).shading(float(height_mm))
+    cuts = [head.seen(0, shot, placement(pose, height_mm)) for shot, pose in enumerate(scan.head_poses[0])]
+    return np.stack([_ideal_image(shares, shading, protocol, schedule) for shares in cuts])
+
+
+def _ideal_image(
+    shares: np.ndarray, shading: np.ndarray | float, protocol: Protocol, schedule: Schedule
+) -> np.ndarray:
+    amplitudes = line_amplitudes(replace(protocol, echo_decay=0), schedule)[:, schedule.echoes.argsort()]
+    image = np.tensordot(amplitudes[:, schedule.centre_echo].astype(np.float32), shares, 1)
+    return _through_disc(image * shading, protocol.grid)
 
 
 def _through_disc(fine: np.ndarray, grid: Grid) -> np.ndarray:

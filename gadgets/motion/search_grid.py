@@ -9,6 +9,7 @@ from pydantic import Field
 
 from mocostream.core.motion.rigid.autofocus import search_grid
 from mocostream.core.motion.rigid.lattice import Lattice
+from mocostream.core.motion.rigid.restoration import following_water
 from mocostream.core.samples import Samples
 from mocostream.core.solvers.recovery import Solver
 from mocostream.gadgets.messages import Motion, Shot
@@ -46,5 +47,5 @@ class SearchGrid(WholeImageMotion):
         shift_step_mm = self.shift_step_px * samples.grid.spacing_mm[0]
         lattice = Lattice(shift_step_mm, self.steps, radians(self.rotation_step_deg), self.steps)
         solver = Solver(strength=self.strength, iterations=self.iterations)
-        poses = search_grid(samples, lattice, self.stages, self.reach, solver)
+        poses = following_water(samples, search_grid(samples, lattice, self.stages, self.reach, solver))
         return Motion(key=shots[0].key, poses=poses, weights=np.ones(len(shots)))

@@ -32,7 +32,8 @@ class CompressCoils(Gadget):
                 if matrix is None:
                     rows = compression(data, message.noise, self.loss, self.min_channels, self.max_channels)
                     matrix = namespace(data).asarray(rows)
+                    colouring = message.colouring @ matrix.conj().T
                 if len(matrix) < len(data):
                     data = (matrix @ data.reshape(len(data), -1)).reshape(-1, *data.shape[1:])
-                    message = replace(message, data=data, colouring=message.colouring @ matrix.conj().T)
+                    message = replace(message, data=data, colouring=colouring)
             yield message

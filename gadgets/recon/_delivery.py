@@ -1,5 +1,6 @@
 """Turning a recovered image into the messages that leave a chain."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.fourier import centred, resample
 from mocostream.core.motion.models import MotionModel
 from mocostream.core.samples import Samples
-from mocostream.gadgets.messages import View
+from mocostream.gadgets.messages import Motion, Shot, Status, View
 
 
 def _scaled_shape(view: View) -> tuple[int, ...]:
@@ -29,8 +30,13 @@ def output_pixels(image: Array, view: View, keep_phase: bool = False) -> np.ndar
     return pixels
 
 
-def output_fields(model: MotionModel, view: View) -> np.ndarray:
-    return to_host(centred(model.fields(view.grid.resized(*_scaled_shape(view))), view.output.shape))
+def output_motion(motion: Motion, model: MotionModel, shots: Sequence[Shot]) -> Motion:
+    """Give the motion as an image carries it: with its times and any fields, and without working arrays."""
+    view, fields = shots[0].view, None
+    if model.deforms:
+        fields = to_host(centred(model.fields(view.grid.resized(*_scaled_shape(view))), view.output.shape))
+    times_s = np.array([shot.timing.start_s for shot in shots])
+    return replace(motion, fields=fields, model=None, residue=None, times_s=times_s, status=Status.FINAL)
 
 
 def output_samples(samples: Samples) -> Samples:

@@ -1,7 +1,6 @@
 """Recovery of an image from shots and their motion."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -10,13 +9,14 @@ from pydantic import Field
 from mocostream.core.arrays import Array
 from mocostream.core.errors import Refusal
 from mocostream.core.motion.models import MotionModel, RigidMotion
+from mocostream.core.motion.rigid.restoration import is_far, without_physics
 from mocostream.core.motion.verdict import FAILED, is_supported, judge
 from mocostream.core.samples import Samples
 from mocostream.core.solvers.admm import AdmmState
 from mocostream.core.solvers.recovery import Solver
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Notice, Series, Shot, Status
-from mocostream.gadgets.recon._delivery import output_fields, output_pixels, output_samples
+from mocostream.gadgets.recon._delivery import output_motion, output_pixels, output_samples
 
 
 class Recover(Gadget):
@@ -85,59 +85,54 @@ class Recover(Gadget):
     ) -> Iterator[Message]:
         """Give both series, the corrected one first. No `motion` means that the chain estimates none."""
         key, view, none = shots[0].key, shots[0].view, Motion.none(shots[0].key, len(shots))
-        still, estimate = RigidMotion(none.poses), motion if motion and motion.covers(shots) else None
-        samples = self._samples(shots, estimate or none)
-        model = self.model(estimate, shots) if estimate else still
-
-        def uncorrected(iterations: int) -> Array:
-            # A residue holds for the poses that it was found with.
-            moved = estimate and estimate.residue is not None and estimate.poses.any()
-            plain = self._samples(shots, replace(estimate, residue=None)) if estimate and moved else samples
-            return still.finish(plain, still.solve(plain, self.solver(iterations)).image)
-
-        misfits = model.misfits(samples) if estimate else None
-        used = estimate if misfits and (model.established or is_supported(*misfits, len(shots))) else None
-        image, states = (
-            self.corrected(model, samples, used, start) if used else (uncorrected(self.iterations), ())
+        has_estimate = motion is not None and motion.covers(shots)
+        estimate = motion if motion and has_estimate else none
+        model = self.model(estimate, shots) if has_estimate else RigidMotion(none.poses)
+        samples = self._samples(shots, estimate)
+        misfits = model.misfits(samples) if has_estimate else None
+        is_corrected = bool(
+            misfits
+            and (model.established or is_supported(*misfits, len(shots), is_far(estimate.poses, samples)))
         )
+
+        used = estimate if is_corrected else estimate.undone()
+        samples = samples if used.residue is estimate.residue else used.samples(shots)
+        if self.iterations and used.residue is None and not (is_corrected and (model.deforms or used.model)):
+            samples = without_physics(samples, used.poses, used.reference)
+        if is_corrected:
+            image, states = self.corrected(model, samples, used, start)
+        else:
+            image, states = self._uncorrected(samples, self.iterations), ()
         verdict = FAILED if motion else None
-        if estimate and misfits:
+        if misfits:
             displacement_mm, pixel_mm = model.displacement_mm(image, view.grid), min(view.grid.spacing_mm)
-            verdict = judge(*misfits, displacement_mm, estimate.weights, pixel_mm, bool(used), model.doubt())
+            gap = model.gap(samples, estimate.weights)
+            verdict = judge(
+                *misfits, displacement_mm, estimate.weights, pixel_mm, is_corrected, gap, model.doubt()
+            )
             if verdict.level in ("uncorrected", "doubtful"):
                 yield Notice(verdict.text, key)
 
-        model, pixels = model if used else model.still(), output_pixels(image, view, self.complex)
-        reported = replace(
-            used or replace(none, weights=(estimate or none).weights),
-            fields=output_fields(model, view) if model.deforms else None,
-            head_poses=None
-            if not estimate or estimate.head_poses is None
-            else estimate.head_poses * bool(used),
-            model=None,
-            residue=None,
-            times_s=np.array([shot.timing.start_s for shot in shots]),
-            status=Status.FINAL,
-        )
+        model, pixels = model if is_corrected else model.still(), output_pixels(image, view, self.complex)
         yield Image(
             key=key,
             view=view,
             series=Series.CORRECTED,
             pixels=pixels,
             kspace=output_samples(model.at_rest(samples)) if self.kspace else None,
-            motion=reported,
+            motion=output_motion(used, model, shots),
             verdict=verdict,
-            attributes={"MotionCorrected": str(bool(used)).lower(), "ReferenceShot": str(reported.reference)},
+            attributes={"MotionCorrected": str(is_corrected).lower(), "ReferenceShot": str(used.reference)},
         )
-        if used:
-            pixels = output_pixels(uncorrected((self.iterations + 3) // 4), view, self.complex)
-        yield Image(
-            key=key,
-            view=view,
-            series=Series.UNCORRECTED,
-            pixels=pixels,
-            attributes={"MotionCorrected": "false"},
-        )
+        if is_corrected:
+            plain = self._uncorrected(estimate.undone().samples(shots), (self.iterations + 3) // 4)
+            pixels = output_pixels(plain, view, self.complex)
+        attributes = {"MotionCorrected": "false"}
+        yield Image(key=key, view=view, series=Series.UNCORRECTED, pixels=pixels, attributes=attributes)
         for phase, state in enumerate(states):
             pixels = output_pixels(state, view, self.complex)
             yield Image(key=key._replace(phase=phase), view=view, series=Series.STATES, pixels=pixels)
+
+    def _uncorrected(self, samples: Samples, iterations: int) -> Array:
+        still = RigidMotion(np.zeros((len(samples.k), 3)))
+        return still.finish(samples, still.solve(samples, self.solver(iterations)).image)

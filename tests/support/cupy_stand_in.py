@@ -4,6 +4,7 @@ Its arrays refuse to mix with host arrays, and to become host arrays other than 
 that code is written for both libraries. It cannot show that CuPy has a function, or that it is fast.
 """
 
+from collections import Counter
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -12,6 +13,22 @@ import numpy as np
 import scipy.sparse
 
 UPLOADS = {"array", "asarray", "from_dlpack"}
+SYNCHRONISING = {
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__complex__",
+    "item",
+    "tolist",
+    "bincount",
+    "csr_matrix",
+}
+SYNCHRONISING |= {"nonzero", "flatnonzero", "unique", "eigh"}
+"""In CuPy, these make the host wait for the device."""
+COUNTS = Counter()
+"""Each call that computes or uploads counts as one operation, although CuPy may launch a few
+kernels for it.
+"""
 OPERATORS = [
     "add",
     "sub",
@@ -50,10 +67,30 @@ def outward(value):
     return value
 
 
+def is_view(result, given):
+    """Views and facts about shapes cost a GPU nothing."""
+    if isinstance(result, list | tuple):
+        return all(is_view(item, given) for item in result)
+    arrays = [each for each in given if isinstance(each, np.ndarray)]
+    return isinstance(result, np.ndarray) and any(np.may_share_memory(result, each) for each in arrays)
+
+
 def on_device(function, allow_host=False):
+    name = getattr(function, "__name__", "")
+
     def call(*args, **kwargs):
         kwargs = {name: inward(value, allow_host) for name, value in kwargs.items()}
-        return outward(function(*inward(args, allow_host), **kwargs))
+        given = inward(args, allow_host)
+        result = function(*given, **kwargs)
+        in_place = name.startswith("__i") or "out" in kwargs or kwargs.get("overwrite_x")
+        stayed = (
+            is_view(result, given)
+            and not in_place
+            and not (allow_host and not isinstance(args[0], DeviceArray))
+        )
+        COUNTS["synchronisations"] += name in SYNCHRONISING
+        COUNTS["operations"] += not stayed and name != "__len__"
+        return outward(result)
 
     return call
 
@@ -67,6 +104,7 @@ class DeviceArray:
         object.__setattr__(self, "host", host)
 
     def get(self):
+        COUNTS["synchronisations"] += 1
         return self.host.copy()
 
     def __array__(self, *args, **kwargs):
@@ -88,9 +126,14 @@ class DeviceArray:
         setattr(self.host, name, inward(value))
 
     def __getitem__(self, index):
+        parts = inward(index if isinstance(index, tuple) else (index,), allow_host=True)
+        arrays = [part for part in parts if isinstance(part, np.ndarray | list)]
+        COUNTS["operations"] += bool(arrays)
+        COUNTS["synchronisations"] += any(np.asarray(part).dtype == bool for part in arrays)
         return outward(self.host[inward(index, allow_host=True)])
 
     def __setitem__(self, index, value):
+        COUNTS["operations"] += 1
         self.host[inward(index, allow_host=True)] = inward(value)
 
     def __iter__(self):

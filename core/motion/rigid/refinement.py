@@ -30,7 +30,8 @@ from mocostream.core.solvers.cg import conjugate_gradients
 
 FIRST_RADIUS = 16
 """From the tracker's poses, the problem is about linear within this many steps of the centre."""
-CG_STEPS = 16
+CG_STEPS = 8
+"""More steps changed no simulated image."""
 SETTLED_PX = 0.1
 """After a step this small, the error that remains is a small fraction of it."""
 OUTLIER_MISFIT = 2.0
@@ -169,11 +170,12 @@ def _step(
             ..., 0
         ]
 
-    # Each blade's own normal equations precondition those of all.
-    weighted = (precision[:, None, :, None] * slopes[:, :, None]).reshape(images, 2, -1, slopes.shape[3])
-    blocks = (
-        mixing @ (weighted @ transposed).sum(1).reshape(images, shots, count + 2, -1) @ mixing.swapaxes(2, 3)
+    # Each blade's own normal equations precondition those of all. Every third point tells enough of them.
+    some = transposed[:, :, ::3]
+    weighted = (3 * precision[:, None, :, None, ::3] * some.swapaxes(2, 3)[:, :, None]).reshape(
+        images, 2, -1, some.shape[2]
     )
+    blocks = mixing @ (weighted @ some).sum(1).reshape(images, shots, count + 2, -1) @ mixing.swapaxes(2, 3)
     blocks += xp.eye(count, dtype=np.float32) * (1e-5 * blocks + priors[..., None])
     inverse = xp.linalg.inv(blocks.astype(float)).astype(np.float32)
     rhs = gradient(values) + priors * present

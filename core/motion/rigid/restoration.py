@@ -8,18 +8,38 @@ from mocostream.core.arrays import Array, energy, namespace, ratio
 from mocostream.core.batching import in_batch
 from mocostream.core.blades.echoes import LEAST_WEIGHT
 from mocostream.core.fourier import centred
+from mocostream.core.motion.blade_misfit import blade_misfit
 from mocostream.core.motion.models import HEAD_RADIUS, RigidMotion
 from mocostream.core.motion.overlap import RIM, central_shape, predicted_terms, regularised_fit
-from mocostream.core.motion.rigid.refinement import BladeFit, levelled, overlap_of, radii_for, refine, refit
+from mocostream.core.motion.rigid.refinement import (
+    FIRST_RADIUS,
+    BladeFit,
+    levelled,
+    overlap_of,
+    radii_for,
+    refine,
+    refit,
+)
 from mocostream.core.motion.rigid.scalp import without_fat_shift
-from mocostream.core.motion.rigid.water import Edges, along_readouts, water_shift_mm
+from mocostream.core.motion.rigid.water import (
+    Edges,
+    along_readouts,
+    remaining_shift_mm,
+    shift_to_rest_mm,
+    water_shift_mm,
+)
 from mocostream.core.motion.verdict import is_supported
 from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.core.poses import displacement_mm, relative_to
 from mocostream.core.samples import Samples
+from mocostream.core.shots import ShotKind
 
 USUAL_RADIUS = 44
 """Beyond this many steps from the centre, the blades of a usual protocol overlap too little to tell more."""
+REMAINDER_RADIUS = 30
+"""What is left of the shift was found best within this many steps of the centre, on 15 simulated heads."""
+FEWEST_BLADES = 4
+"""Fewer blades overlap too little to tell the terms of the model apart."""
 LEAST_FAT = 0.12
 """Below this size of the displacement term, which is under half of any simulated head's, there is no fat."""
 LINEAR_RADIUS = 22
@@ -36,7 +56,7 @@ ECHO_WINDOW = 0.12
 the train.
 """
 NEARLY_STILL_PX = 1.5
-"""Larger motion is beyond doubt, and needs no test."""
+"""Larger motion is left to the verdict to test."""
 DOUBTFUL_POSE_PX = 5
 """The pose of an outlier may be this far off, because its contrast differs."""
 
@@ -68,37 +88,84 @@ def restore(
 
 def physics_in(samples: Samples, poses: np.ndarray, reference: int = 0) -> Physics:
     """Fit the physics of combined blades whose (shot, 3) poses are known."""
-    radii = radii_for(samples, USUAL_RADIUS)
-    fit = refine(
-        samples, BladeFit.first(samples).following(poses[:0], poses), [*radii, radii[-1]], 1, fixed=True
+    return _restore(samples, *_fitted(samples, _first_look(samples, poses)), reference, fixed=True)[1]
+
+
+def without_physics(samples: Samples, poses: np.ndarray, reference: int) -> Samples:
+    """Undo the physics of samples in known poses, if they are combined blades that agree, and show any."""
+    if samples.kind is not ShotKind.COMBINED_BLADE or len(poses) < FEWEST_BLADES:
+        return samples
+    fit = _first_look(samples, poses)
+    if (
+        not _shows_physics(fit)
+        or not in_batch(
+            blade_misfit, samples.weighted(fit.weights**2).central(FIRST_RADIUS + RIM), poses
+        ).agree
+    ):
+        return samples
+    return samples.weighted(
+        fit.weights, **vars(_restore(samples, *_fitted(samples, fit), reference, fixed=True)[1])
     )
-    return _restore(samples, fit, radii[-1], reference, fixed=True)[1]
+
+
+def following_water(samples: Samples, poses: np.ndarray) -> np.ndarray:
+    """Correct poses that a search has fitted to the brightest edges, for the chemical shift of those."""
+    fit = _first_look(samples, poses)
+    return (
+        _restore(samples, *_fitted(samples, fit), 0, fixed=False)[0]
+        if fit.deviations[1] > LEAST_FAT
+        else poses
+    )
+
+
+def echo_weights(echoes: tuple[float, ...], decay: float) -> np.ndarray:
+    """Give (line,) weights that favour the echo time, as far as the size of the `decay` terms asks for it."""
+    exponents = decay * (decay > LEAST_DECAY) * (np.array(echoes) / ECHO_WINDOW) ** 2
+    return LEAST_WEIGHT + (1 - LEAST_WEIGHT) * np.exp(-exponents)
+
+
+def _shows_physics(fit: BladeFit) -> bool:
+    return bool(fit.deviations[1] > LEAST_FAT or fit.deviations[2:].max() > LEAST_DECAY)
+
+
+def _first_look(samples: Samples, poses: np.ndarray) -> BladeFit:
+    fit = BladeFit.first(samples).following(poses[:0], poses)
+    return refine(samples, fit, radii_for(samples, USUAL_RADIUS)[:1] * 2, 1, fixed=True)
+
+
+def _fitted(samples: Samples, fit: BladeFit) -> tuple[BladeFit, int]:
+    """Carry a first look on to the full radius, and give that too."""
+    _, middle, widest = radii_for(samples, USUAL_RADIUS)
+    return refine(samples, fit, [middle, widest, widest], 1, fixed=True), widest
 
 
 def _restore(
     samples: Samples, fit: BladeFit, radius: int, reference: int, fixed: bool
 ) -> tuple[np.ndarray, Physics]:
     poses, fat_mm, decay = fit.poses, np.zeros(()), float(fit.deviations[2:].max())
-    decay *= decay > LEAST_DECAY
+    angles = np.array([blade.angle for blade in samples.blades])
     if fit.deviations[1] > LEAST_FAT:
         central = samples.central(radius + RIM + 3)
         shift_mm, fat_mm = in_batch(_water_and_fat, central, fit, radius=radius, fixed=fixed)
-        poses = poses + along_readouts(shift_mm, np.array([blade.angle for blade in samples.blades]))
+        poses = poses + along_readouts(shift_mm, angles)
     if fit.weights[0] < OUTLIER_WEIGHT and _motion_px(relative_to(poses, 1)[:1], samples) < DOUBTFUL_POSE_PX:
         poses = np.concatenate([poses[1:2], poses[1:]])  # a first blade without a dummy repetition
 
     fit = replace(fit, shading=_shading_by_pose(fit, reference, samples.grid.fov_mm[0]))
-    blades = in_batch(_at_echo_time, samples, fit, radius=radius, decays=decay > 0)
+    blades = in_batch(_at_echo_time, samples, fit, radius=radius, decays=decay > LEAST_DECAY)
     if abs(fat_mm) > FAT_SHARE * samples.chemical_shift_mm > 0:
         weighted = replace(samples.weighted(fit.weights), data=blades[None])
         blades = in_batch(without_fat_shift, weighted, poses, np.copysign(samples.chemical_shift_mm, fat_mm))
+        if not fixed:
+            radius = min(radius, REMAINDER_RADIUS)
+            central = replace(weighted, data=blades[None]).central(radius + RIM + 3)
+            shift_mm = in_batch(remaining_shift_mm, central, poses, radius=radius)
+            poses = poses + along_readouts(shift_mm / 2, angles)
+    if fat_mm and not fixed:
+        poses = poses + along_readouts(np.array(shift_to_rest_mm(poses, angles, samples.grid)), angles)
     residue = samples.data[0] - blades * namespace(blades).asarray(fit.gains[:, None], np.float32)
-    # Lines near the echo time count for more, as far as tissues differ in their decay.
-    line_weights = LEAST_WEIGHT + (1 - LEAST_WEIGHT) * np.exp(
-        -decay * (np.array(samples.echoes) / ECHO_WINDOW) ** 2
-    )
     gains = np.broadcast_to(fit.gains, (len(poses), len(fit.gains)))
-    return relative_to(poses, reference), Physics(gains, residue, line_weights)
+    return relative_to(poses, reference), Physics(gains, residue, echo_weights(samples.echoes, decay))
 
 
 def _shading_by_pose(fit: BladeFit, reference: int, fov_mm: float) -> np.ndarray:
@@ -123,6 +190,11 @@ def _motion_px(poses: np.ndarray, samples: Samples) -> float:
     return float(
         displacement_mm(poses, HEAD_RADIUS * samples.grid.fov_mm[0]).max() / samples.grid.spacing_mm[0]
     )
+
+
+def is_far(poses: np.ndarray, samples: Samples) -> bool:
+    """Tell whether (shot, 3) poses lie beyond the reach of a local fit that starts from no motion."""
+    return _motion_px(poses, samples) > 2 * NEARLY_STILL_PX
 
 
 def _is_still(samples: Samples, fit: BladeFit, reference: int, angles: np.ndarray) -> bool:

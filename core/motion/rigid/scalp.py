@@ -19,30 +19,59 @@ THICKEST_MM = 25
 """Thicker fat is left where it is."""
 SKIN_LEVEL = 0.2
 """The skin lies where the image reaches this share of the tissue's brightness."""
+SHADING_MM, DARKEST_SHARE = 20, 0.3
+"""Far from the coils, that brightness is taken over this distance, down to this share of the whole's."""
+SECTORS, THICKER_MM = 24, 4
+"""The layer is sought in each of these directions, and may there be this much thicker than on average."""
 VALLEY = 0.6
 """The layer ends where, below this share of its peak, the brightness has stopped falling."""
 
 
-def outer_layer(image: np.ndarray, grid: Grid) -> np.ndarray:
-    """Give the mask of a real image's outermost bright layer; it is empty if no dark one follows."""
-    ndimage, pixel_mm = scipy_module("ndimage", image), grid.spacing_mm[0]
-    smooth = ndimage.gaussian_filter(image, 0.8 / pixel_mm) * (
-        np.hypot(*grid.positions()) < grid.fov_mm[0] / 2
+def _depths(smooth: np.ndarray, grid: Grid) -> np.ndarray:
+    """Give how many pixels each lies below a contour that runs two pixels outside the skin."""
+    ndimage = scipy_module("ndimage", smooth)
+    tissue = smooth.clip(0)
+    near, overall = (
+        ndimage.gaussian_filter([tissue**2, tissue], (0, *[SHADING_MM / grid.spacing_mm[0]] * 2)),
+        ratio(energy(tissue), tissue.sum()),
     )
-    bright = ndimage.binary_dilation(
-        smooth > SKIN_LEVEL * ratio(energy(smooth), abs(smooth).sum()), iterations=2
-    )
+    level = np.minimum(ratio(*near).clip(DARKEST_SHARE * overall), overall)
+    bright = ndimage.binary_dilation(smooth > SKIN_LEVEL * level, iterations=2)
     regions = ndimage.label(np.pad(~bright, 1, constant_values=True))[0]
-    depth = ndimage.distance_transform_edt(regions != regions[0, 0])[1:-1, 1:-1]
-    layers = np.rint(depth).astype(int).ravel()
-    profile = ratio(np.bincount(layers, smooth.ravel()), np.bincount(layers))[
-        3 : 3 + round(THICKEST_MM / pixel_mm)
-    ]
-    peaks = np.maximum.accumulate(profile)
-    ended = (profile < VALLEY * peaks) & (np.diff(profile, append=-np.inf) > -0.02 * peaks)
-    return ((ended.argmax() + 3.5 - depth).clip(0, 1) * (depth > 0) if ended.any() else 0 * depth).astype(
-        np.float32
-    )
+    return ndimage.distance_transform_edt(regions != regions[0, 0])[1:-1, 1:-1]
+
+
+def _valleys(profiles: np.ndarray) -> tuple[Array, Array]:
+    """Give where (..., depth) profiles of brightness first reach a dark floor, and whether they do."""
+    peaks = np.maximum.accumulate(profiles, -1)
+    ended = (profiles < VALLEY * peaks) & (np.diff(profiles, append=-np.inf) > -0.02 * peaks)
+    return ended.argmax(-1), ended.any(-1)
+
+
+def outer_layer(image: np.ndarray, grid: Grid) -> np.ndarray:
+    """Give the mask of a real image's outermost bright layer, in those directions in which a dark
+    one follows.
+    """
+    ndimage, pixel_mm, (x, y) = scipy_module("ndimage", image), grid.spacing_mm[0], grid.positions()
+    smooth = ndimage.gaussian_filter(image, 0.8 / pixel_mm) * (np.hypot(x, y) < grid.fov_mm[0] / 2)
+    depth, thickest = _depths(smooth, grid), round(THICKEST_MM / pixel_mm)
+    mask, band = np.zeros(depth.shape, np.float32), (depth > 0) & (depth < thickest + 2.5)
+    if not band.any():
+        return mask
+    depth, x, y = depth[band], x[band], y[band]
+    sector = (np.arctan2(y - y.mean(), x - x.mean()) / (2 * np.pi) + 0.5) * SECTORS
+    bins = np.rint(sector).astype(int) % SECTORS * (thickest + 3) + np.rint(depth).astype(int)
+    sums = np.reshape(
+        [np.bincount(bins, each, SECTORS * (thickest + 3)) for each in (smooth[band], None)], (2, SECTORS, -1)
+    )[..., 3:]
+    usual, exists = _valleys(ratio(*sums.sum(1)))
+    ends, found = _valleys(ratio(*sums))
+    found &= exists & (ends * pixel_mm <= usual * pixel_mm + THICKER_MM)
+    if found.any():
+        sectors = np.arange(SECTORS)
+        end = np.interp(sector, sectors[found], ends[found], period=SECTORS)
+        mask[band] = (end + 3.5 - depth).clip(0, 1) * np.interp(sector, sectors, found, period=SECTORS)
+    return mask
 
 
 def without_fat_shift(samples: Samples, poses: np.ndarray, shift_mm: np.ndarray) -> Array:

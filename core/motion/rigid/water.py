@@ -15,7 +15,11 @@ import numpy as np
 from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, scipy_module, to_host
 from mocostream.core.batching import each_image
 from mocostream.core.fourier import to_image
+from mocostream.core.grid import Grid
+from mocostream.core.motion.blade_misfit import settled_overlap
+from mocostream.core.motion.models import HEAD_RADIUS
 from mocostream.core.motion.overlap import ALONG, Overlap, PointwiseFit, as_parts
+from mocostream.core.samples import Samples
 
 EDGE_WIDTH = 1 / 64
 """Edges are compared over this share of the field of view."""
@@ -28,6 +32,10 @@ PATIENT_SHARE, FAT_IS_BRIGHTEST = 0.1, 0.15
 
 They were chosen on 24 simulated heads of four contrasts.
 """
+REST_PX = 0.06
+"""Between two blades of a patient at rest, the fitted pose changes by less than this."""
+DOUBT_PX = 0.6
+"""The edges of simulated heads placed the water within this distance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +84,20 @@ class Edges:
             float
         )
 
+    def common_mm(self, weights: Array, pixel_mm: float) -> np.ndarray:
+        """Give (image,) the displacement that most edges share, by a robust mean under (image, y,
+        x) weights.
+        """
+        displacement, common = self.displacement_mm, 0
+        variance = (ratio(self.scatter, self.energy) - displacement**2).clip(0) + (0.1 * pixel_mm) ** 2
+        precision = weights / variance
+        for _ in range(3):
+            robust = precision / (1 + ((displacement - common) / (AGREEMENT * pixel_mm)) ** 2)
+            common = ratio(
+                (robust * displacement).sum((1, 2), keepdims=True), robust.sum((1, 2), keepdims=True)
+            )
+        return to_host(common).ravel()
+
     def interior(self) -> Array:
         level = ratio(energy(self.brightness, (1, 2)), self.brightness.sum((1, 2)))[:, None, None]
         width = 2 * round(SCALP_DEPTH * self.brightness.shape[1]) + 1
@@ -114,15 +136,35 @@ def water_shift_mm(
     shift_mm = candidates[np.argmax(scores, 0), np.arange(len(poses))]
 
     for _ in range(2):
-        edges, change = Edges.of(overlap, model, shift_mm), 0
-        displacement = edges.displacement_mm
-        precision = interior / (
-            (ratio(edges.scatter, edges.energy) - displacement**2).clip(0) + (0.05 * pixel_mm) ** 2
-        )
-        for _ in range(4):
-            weights = precision / (1 + (2 * (displacement - change) / pixel_mm) ** 2)
-            change = ratio(
-                (weights * displacement).sum(axes, keepdims=True), weights.sum(axes, keepdims=True)
-            )
-        shift_mm = shift_mm + to_host(change).ravel()
+        shift_mm = shift_mm + Edges.of(overlap, model, shift_mm).common_mm(interior, pixel_mm)
     return shift_mm
+
+
+def remaining_shift_mm(samples: Samples, poses: np.ndarray, *, radius: int) -> np.ndarray:
+    """Give (image,) how far all edges are still displaced, in blades whose fat has been moved back.
+
+    The fat's bright edges then mark the water's place. Marrow pulls this estimate toward the fat, and shading
+    disturbs the one from the water's faint edges, so the two are averaged.
+    """
+    overlap, model = settled_overlap(samples, samples.data[:, 0], poses, radius)
+    shift_mm = np.zeros(len(poses))
+    for _ in range(2):
+        edges = Edges.of(overlap, model, shift_mm)
+        weights = ratio(edges.energy, edges.energy.max((1, 2), keepdims=True))
+        shift_mm = shift_mm + edges.common_mm(weights, samples.grid.spacing_mm[0])
+    return shift_mm
+
+
+def shift_to_rest_mm(poses: np.ndarray, angles: np.ndarray, grid: Grid) -> float:
+    """Give the small shift along the readouts that leaves the patient at rest between most blades, or 0.
+
+    A patient who only jerks now and then fixes the water's place far more exactly than any edge does.
+    """
+    to_pixels = np.array([1, 1, HEAD_RADIUS * grid.fov_mm[0]]) / grid.spacing_mm[0]
+    moves, pattern = np.diff(poses, axis=0) * to_pixels, np.diff(along_readouts(np.ones(()), angles), axis=0)
+    shifts = np.linspace(-DOUBT_PX, DOUBT_PX, 61)[:, None, None]
+    at_rest = energy(moves + shifts * pattern, 2) < REST_PX**2
+    best = at_rest[at_rest.sum(1).argmax()]
+    if best.mean() <= 0.5:
+        return 0
+    return -float(ratio(np.vdot(moves[best], pattern[best]), energy(pattern[best]))) * grid.spacing_mm[0]
