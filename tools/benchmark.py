@@ -6,6 +6,7 @@ import typer
 
 TOPICS = (
     "rigid",
+    "verdict",
     "amplitudes",
     "nods",
     "live",
