@@ -4,12 +4,16 @@ from xml.etree.ElementTree import SubElement
 import numpy as np
 import pytest
 
+from mocostream.chains.api import reconstruct_arrays
 from mocostream.chains.loading import load_chain
 from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
+from mocostream.core.fourier import to_image
+from mocostream.core.metrics import nrmse
 from mocostream.gadgets.messages import Image, Series
 from mocostream.gadgets.mrd.records import LINE, Flag
 from support.dialects import Dialect, Protocol, header, notices_in, picture, readouts, stream, written
+from support.scans import scan_of
 
 CARTESIAN = Protocol(sampling="cartesian", shots=1, slices=1, coils=4, noise=0.3)
 COUNTED = Dialect(units="absent")
@@ -70,3 +74,23 @@ def test_evenly_skipped_lines_without_calibration_are_refused():
     protocol = replace(CARTESIAN, skip=2)
     with pytest.raises(Refusal, match="calibration lines"):
         error(written(protocol, COUNTED), protocol)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_pattern_of_lines_comes_out_worse_than_zero_filling(seed):
+    rng, coils = np.random.default_rng(seed), 1 + 3 * (seed % 2)
+    scan = scan_of(
+        matrix=64, sampling="cartesian", shots=1, lines=64, coils=coils, motion="none", oversampling=1
+    )
+    lines = np.rint(scan.k[0, :, 0, 1] * 240)
+    kept = (lines >= rng.choice([-32, -20, -12])) & (
+        (rng.random(64) > rng.uniform(0, 0.3)) | (abs(lines) < 9)
+    )
+    data, k = scan.data[..., kept, :], scan.k[:, kept]
+    result = reconstruct_arrays(
+        data, k, 64, 240, "sense", noise=scan.noise, sampling="cartesian", device="cpu"
+    )
+    zero_filled = to_image((scan.data[0, 0] * kept[:, None])[:, lines.argsort()])
+    assert nrmse(result.corrected[0], scan.truth[0]) < 1.05 * nrmse(
+        np.linalg.norm(zero_filled, axis=0), scan.truth[0]
+    )
