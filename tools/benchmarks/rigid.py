@@ -13,7 +13,7 @@ def command(
     repeats: Annotated[int, typer.Option(min=1, help="Of each timing; the median counts.")] = 3,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
-    """Replay two simulated scans on the CPU, start-up included, beside BART, SigPy and Pipe's method."""
+    """Replay three simulated scans on the CPU, start-up included, beside BART, SigPy and Pipe's method."""
     import subprocess
     import sys
     from dataclasses import replace
@@ -30,7 +30,7 @@ def command(
     from mocostream.core.simulation.scan import simulate
     from mocostream.gadgets.io.raw_file import write_raw
     from mocostream.gadgets.io.simulated import simulated_messages
-    from mocostream.tools.benchmarks.protocols import NARROW_BLADES, RESTLESS_HEAD
+    from mocostream.tools.benchmarks.protocols import NARROW_BLADES, RESTLESS_HEAD, SCANNER_HEAD
     from mocostream.tools.benchmarks.recovery_peers import KnownMotion, run_bart, run_sigpy
 
     def replay(raw: Path, chain: object) -> tuple[np.ndarray, float]:
@@ -44,7 +44,8 @@ def command(
             return file["dataset/image_0/data"][0, 0, 0], seconds / slices
 
     print_heading("Scan", "Method", "Motion", "Seconds a slice", "NRMSE", "SSIM")
-    for title, protocol in (("200², 1 coil", NARROW_BLADES), ("256², 8 coils", RESTLESS_HEAD)):
+    scans = {"200², 1 coil": NARROW_BLADES, "256², 8 coils": RESTLESS_HEAD, "T2 head": SCANNER_HEAD}
+    for title, protocol in scans.items():
         scan = simulate(replace(protocol, slices=slices, seed=seed))
         with TemporaryDirectory() as folder:
             write_raw(raw := Path(folder, "raw.h5"), simulated_messages(scan))
@@ -52,12 +53,13 @@ def command(
                 ("`rigid`", "found"): partial(replay, raw, "rigid"),
                 ("Pipe 1999", "found"): partial(replay, raw, Path(__file__).with_name("pipe.yaml")),
             }
-            if which("bart"):
+            if which("bart") and not protocol.contrast:
                 methods["BART `pics`", "given"] = partial(run_bart, KnownMotion.of(scan))
-            if find_spec("sigpy"):
+            if find_spec("sigpy") and not protocol.contrast:
                 methods["SigPy", "given"] = partial(run_sigpy, KnownMotion.of(scan), "cpu")
             for names, method in methods.items():
                 images, seconds = zip(*(method() for _ in range(repeats)), strict=True)
                 image, truth = rescaled(images[0], scan.truth[0]), scan.truth[0]
-                figures = np.median(seconds), nrmse(image, truth), ssim(image, truth)
+                brain = scan.brain[0] if protocol.contrast else None
+                figures = np.median(seconds), nrmse(image, truth, brain), ssim(image, truth)
                 print_row(title, *names, *(f"{figure:.3f}" for figure in figures))
