@@ -23,7 +23,7 @@ ChainLike = Chain | str | PathLike[str]
 @dataclass(frozen=True)
 class Reconstruction:
     images: Sequence[Image]
-    """Of all series, in the order of their keys."""
+    """These are the images of all series, in the order of their keys."""
     warnings: Sequence[str]
 
     def series(self, series: Series) -> list[Image]:
@@ -40,7 +40,7 @@ class Reconstruction:
 
     @property
     def motion(self) -> list[Motion]:
-        """What each corrected image was recovered with."""
+        """Give what each corrected image was recovered with."""
         return [image.motion for image in self.series(Series.CORRECTED) if image.motion]
 
     def _repr_html_(self) -> str:

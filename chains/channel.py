@@ -21,7 +21,7 @@ def _size(message: Message) -> int:
 
 
 class Buffer:
-    """A number of bytes that one or more channels share. Cancelling it stops them all."""
+    """This is a number of bytes that one or more channels share. Cancelling it stops them all."""
 
     def __init__(self) -> None:
         self.room = Condition()
@@ -30,7 +30,9 @@ class Buffer:
 
 
 class Channel:
-    """A queue that blocks its writer while its buffer is full, and hands an error on to its reader."""
+    """This is a queue that blocks its writer while its buffer is full, and hands an error on to
+    its reader.
+    """
 
     def __init__(self, buffer: Buffer | None = None) -> None:
         self._buffer = buffer or Buffer()
@@ -63,7 +65,7 @@ class Channel:
         self.close()
 
     def ready(self) -> bool:
-        """Whether reading would return at once."""
+        """Tell whether reading would return at once."""
         return bool(self._messages) or self._closed
 
     def __iter__(self) -> "Channel":

@@ -8,10 +8,10 @@ from difflib import get_close_matches
 @dataclass(frozen=True)
 class Setting:
     name: str
-    """A parameter of the entry that holds it or, outside any entry, "gadget.parameter"."""
+    """This is a parameter of the entry that holds it or, outside any entry, "gadget.parameter"."""
     value: str | list[str]
     place: str
-    """For messages, such as "mine.yaml, line 7"."""
+    """Messages name this place, such as "mine.yaml, line 7"."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Entry:
 
 @dataclass
 class Description:
-    """Either entries, or the name of a shipped chain to start from; overrides apply to both."""
+    """This holds either entries, or the name of a shipped chain to start from; overrides apply to both."""
 
     summary: str = ""
     entries: list[Entry] = field(default_factory=list)

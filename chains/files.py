@@ -24,7 +24,7 @@ Watcher = Callable[[Message, RawScan], None]
 class Finished:
     summary: Summary
     files: list[Path]
-    """All that were written."""
+    """These are all that were written."""
 
 
 def reconstruct_file(
@@ -77,7 +77,7 @@ def run_on_file(
     threads: int | None,
     sequence: Path | str | None = None,
 ) -> Generator[tuple[Message, RawScan], None, None]:
-    """What leaves the chain, each with the open scan. A `Header` voids all that came before it.
+    """Give what leaves the chain, each with the open scan. A `Header` voids all that came before it.
 
     Images end when the header's limits say so. If that proves too early, the file is run again, with
     every image left open until the end.
@@ -106,7 +106,7 @@ def with_setting(chain: Chain, kind: type, **settings: object) -> Chain:
 
 
 def wanted_outputs(raw: Path | str, chain: Chain, outputs: Outputs) -> list[Outputs]:
-    """`outputs`, then those of the chain's `export` gadgets."""
+    """Give `outputs`, then those of the chain's `export` gadgets."""
     scan = None if str(raw) == STANDARD_INPUT else Path(raw).stem
     wanted = [outputs, *(gadget.outputs(scan) for gadget in chain.gadgets if isinstance(gadget, Export))]
     if any(each.motion or each.fields for each in wanted) and not any(map(chain.gives, ("poses", "fields"))):
@@ -127,6 +127,6 @@ def without_exports(chain: Chain) -> Chain:
 
 
 def parameter_files(chain: Chain) -> list[Path]:
-    """The files that the chain's gadgets read, such as a network's weights."""
+    """Give the files that the chain's gadgets read, such as a network's weights."""
     readers = [gadget for gadget in chain.gadgets if not gadget.writes_files]
     return [value for gadget in readers for _, value in gadget if isinstance(value, Path)]

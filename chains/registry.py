@@ -14,7 +14,7 @@ FOLDERS = ("prepare", "motion", "recon", "export")
 
 @cache
 def installed_gadgets() -> dict[str, EntryPoint]:
-    """The shipped gadgets, then those of other packages, which cannot replace a shipped one."""
+    """Give the shipped gadgets, then those of other packages, which cannot replace a shipped one."""
     found = {}
     for folder in FOLDERS:
         for _, name, _ in iter_modules([str(Path(__file__).parents[1] / "gadgets" / folder)]):

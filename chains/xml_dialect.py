@@ -10,7 +10,7 @@ from mocostream.core.errors import Refusal
 
 ROOTS = ("configuration", "gadgetronStreamConfiguration")
 GADGETRONS_OWN = ("version", "readers", "writers", "reader", "writer", "execute", "connect")
-"""Elements that tell Gadgetron how to reach a chain, and mean nothing within it."""
+"""These elements tell Gadgetron how to reach a chain, and mean nothing within it."""
 CONTAINERS = ("stream", "external", "configuration")
 
 
@@ -89,7 +89,7 @@ def _resolve_references(entries: list[Entry], labelled: dict[str, Entry]) -> Non
 
 
 def gadget_elements(chain: Chain) -> list[Element]:
-    """The chain's gadgets, each with the settings that the chain states."""
+    """Give the chain's gadgets, each with the settings that the chain states."""
     elements = []
     for name, gadget in zip(chain.gadget_names, chain.gadgets, strict=True):
         element = Element("gadget")
@@ -102,7 +102,7 @@ def gadget_elements(chain: Chain) -> list[Element]:
 
 
 def as_text(value: object) -> str:
-    """A parameter's value as a chain file or `--set` spells it."""
+    """Give a parameter's value as a chain file or `--set` spells it."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(as_text, value))}]"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

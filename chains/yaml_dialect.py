@@ -61,7 +61,10 @@ def parse_yaml(text: bytes, source: str) -> Description:
 
 
 def _compose(text: bytes, source: str) -> yaml.Node:
-    """The document as nodes. Deep nesting and aliases are refused: both multiply the work of a small file."""
+    """Give the document as nodes.
+
+    Deep nesting and aliases are refused: both multiply the work of a small file.
+    """
     try:
         depth = 0
         for event in yaml.parse(text, yaml.BaseLoader):

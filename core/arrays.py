@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = Any
-"""A NumPy array on the host or a CuPy array on the GPU."""
+"""This is a NumPy array on the host or a CuPy array on the GPU."""
 
 
 _imported = cache(import_module)

@@ -2,4 +2,4 @@
 
 
 class Refusal(Exception):
-    """Input, settings or data that cannot give a right image. The text names the cause."""
+    """This is input, settings or data that cannot give a right image. The text names the cause."""

@@ -6,19 +6,19 @@ PLANE = (-2, -1)
 
 
 def to_kspace(image: Array, axes: tuple[int, ...] = PLANE) -> Array:
-    """The plain sum of image * exp(-2 pi i k.x), without scaling."""
+    """Give the plain sum of image * exp(-2 pi i k.x), without scaling."""
     fft = scipy_module("fft", image)
     return fft.fftshift(fft.fftn(fft.ifftshift(image, axes), axes=axes, overwrite_x=True), axes)
 
 
 def to_image(kspace: Array, axes: tuple[int, ...] = PLANE) -> Array:
-    """The inverse of `to_kspace`."""
+    """Give the inverse of `to_kspace`."""
     fft = scipy_module("fft", kspace)
     return fft.fftshift(fft.ifftn(fft.ifftshift(kspace, axes), axes=axes, overwrite_x=True), axes)
 
 
 def centred(array: Array, shape: tuple[int, ...]) -> Array:
-    """A copy whose last axes are cropped or zero-padded to `shape` about the origin."""
+    """Give a copy whose last axes are cropped or zero-padded to `shape` about the origin."""
     leading = array.ndim - len(shape)
     result = namespace(array).zeros(array.shape[:leading] + tuple(shape), array.dtype)
     source, target = [], []

@@ -23,11 +23,11 @@ class Grid:
         return tuple(fov / size for fov, size in zip(self.fov_mm, self.shape, strict=True))
 
     def resized(self, *shape: int) -> "Grid":
-        """The same field of view at another resolution."""
+        """Give the same field of view at another resolution."""
         return Grid(shape, self.fov_mm)
 
     def positions(self, xp: Any = np) -> Array:
-        """(axis, [z,] y, x) float32 pixel centres in mm."""
+        """Give (axis, [z,] y, x) float32 pixel centres in mm."""
         axes = [
             (xp.arange(size, dtype=xp.float32) - size // 2) * spacing
             for size, spacing in zip(self.shape, self.spacing_mm, strict=True)
@@ -35,5 +35,5 @@ class Grid:
         return xp.stack(xp.meshgrid(*axes, indexing="ij")[::-1])
 
     def frequencies(self, xp: Any = np) -> Array:
-        """(axis, [z,] y, x) float32 k of the centred spectrum, in cycles/mm."""
+        """Give (axis, [z,] y, x) float32 k of the centred spectrum, in cycles/mm."""
         return Grid(self.shape, tuple(1 / spacing for spacing in self.spacing_mm)).positions(xp)

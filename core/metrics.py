@@ -10,29 +10,31 @@ from mocostream.core.arrays import Array, namespace, ratio, scipy_module
 from mocostream.core.operators.fields import jacobian_determinant
 
 WINDOW = 7
-"""Pixels along each side of the box in which SSIM and UIQI compare images."""
+"""SSIM and UIQI compare images in a box of this many pixels a side."""
 
 
 def tissue(truth: Array) -> Array:
-    """The region that is brighter than a twentieth of the peak."""
+    """Give the region that is brighter than a twentieth of the peak."""
     return truth > 0.05 * truth.max()
 
 
 def rescaled(image: Array, truth: Array, region: Array | None = None) -> Array:
-    """`image` times the one factor that brings it nearest to `truth` in `region`, by default the tissue."""
+    """Give `image` times the one factor that brings it nearest to `truth` in `region`, by default
+    the tissue.
+    """
     region = tissue(truth) if region is None else region
     return image * ratio((image * truth)[region].sum(), (image**2)[region].sum())
 
 
 def nrmse(image: Array, truth: Array, region: Array | None = None) -> float:
-    """The relative error in `region`, by default the tissue, after fitting one scale."""
+    """Give the relative error in `region`, by default the tissue, after fitting one scale."""
     region = tissue(truth) if region is None else region
     error = rescaled(image, truth, region) - truth
     return float(((error[region] ** 2).sum() / (truth[region] ** 2).sum()) ** 0.5)
 
 
 def squared_error(image: Array, truth: Array) -> Array:
-    """The mean over all pixels. It also takes PyTorch tensors, and keeps their gradients."""
+    """Give the mean over all pixels. It also takes PyTorch tensors, and keeps their gradients."""
     return ((image - truth) ** 2).mean()
 
 
@@ -63,18 +65,18 @@ def ssim(image: Array, truth: Array) -> float:
 
 
 def uiqi(image: Array, truth: Array) -> float:
-    """The universal image quality index: SSIM with constants that only keep 0 / 0 at 1."""
+    """Give the universal image quality index: SSIM with constants that only keep 0 / 0 at 1."""
     return _mean_similarity(image, truth, 1e-4 * float(truth.max()))
 
 
 def dice(labels: Array, truth: Array) -> float:
-    """The overlap of two label maps, with all labels but 0 pooled. Two empty maps agree."""
+    """Give the overlap of two label maps, with all labels but 0 pooled. Two empty maps agree."""
     total = int((labels > 0).sum() + (truth > 0).sum())
     return 2 * int(((labels == truth) & (truth > 0)).sum()) / total if total else 1.0
 
 
 def folded_share(field: Array) -> float:
-    """The share of pixels at which a field in pixels turns tissue inside out."""
+    """Give the share of pixels at which a field in pixels turns tissue inside out."""
     return float((jacobian_determinant(field) <= 0).mean())
 
 
@@ -83,12 +85,12 @@ def _mean_within(values: Array, region: Array | None) -> float:
 
 
 def end_point_error(field: Array, truth: Array, region: Array | None = None) -> float:
-    """The mean length of the difference."""
+    """Give the mean length of the difference."""
     return _mean_within(((field - truth) ** 2).sum(0) ** 0.5, region)
 
 
 def angular_error(field: Array, truth: Array, region: Array | None = None) -> float:
-    """The mean angle in degrees between the vectors (field, 1) and (truth, 1), in pixels."""
+    """Give the mean angle in degrees between the vectors (field, 1) and (truth, 1), in pixels."""
     field, truth = field.astype(float), truth.astype(float)
     lengths = ((1 + (field**2).sum(0)) * (1 + (truth**2).sum(0))) ** 0.5
     xp = namespace(field)

@@ -14,7 +14,7 @@ State = TypeVar("State")
 
 
 class Gadget(BaseModel):
-    """A frozen, typed set of parameters whose call turns one stream of messages into another.
+    """This is a frozen, typed set of parameters whose call turns one stream of messages into another.
 
     The docstrings of the class and of its fields are the user's help. A gadget passes on what it does
     not handle, and keeps its state in the locals of the call. Give every number that sets an amount
@@ -40,7 +40,7 @@ class Gadget(BaseModel):
 
 
 class ShotGadget(Gadget):
-    """A gadget that replaces each shot and keeps no state."""
+    """This is a gadget that replaces each shot and keeps no state."""
 
     @abstractmethod
     def process(self, shot: Shot) -> Shot: ...

@@ -46,17 +46,17 @@ FAT_PPM = 3.4
 
 @dataclass(frozen=True, eq=False)
 class Readouts:
-    """Consecutive readouts of equal shape, as the producer wrote them.
+    """These are consecutive readouts of equal shape, as the producer wrote them.
 
     How a stream is cut into such runs never changes a result.
     """
 
     heads: np.ndarray
-    """(readout,) of `records.READOUT_HEAD`."""
+    """Each readout has one `records.READOUT_HEAD`."""
     data: np.ndarray
-    """(readout, coil, sample) complex64."""
+    """They are (readout, coil, sample) complex64."""
     trajectory: np.ndarray
-    """(readout, sample, column) float32 in the producer's units; it may have no columns."""
+    """They are (readout, sample, column) float32 in the producer's units; it may have no columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +64,13 @@ class Noise:
     """The readouts after this message were whitened: each sample's noise has variance 1."""
 
     colouring: np.ndarray
-    """(coil, coil) complex64; turns whitened channels back into the coils as received."""
+    """This (coil, coil) complex64 inverse of the prewhitening turns whitened channels back into the coils
+    as received.
+    """
 
 
 class Key(NamedTuple):
-    """Which image a message belongs to. A counter that counts the shots is 0 here."""
+    """This tells which image a message belongs to. A counter that counts the shots is 0 here."""
 
     encoding: int = 0
     repetition: int = 0
@@ -84,14 +86,14 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Where an image lies. Its x runs along the head's `read_dir`, its y along `phase_dir`."""
+    """This tells where an image lies. Its x runs along the head's `read_dir`, its y along `phase_dir`."""
 
     grid: Grid
-    """What the samples encode: recovery works on this grid."""
+    """The samples encode this grid, and recovery works on it."""
     output: Grid
     """The header's `reconSpace`: the recovered image is cropped and interpolated to it."""
     head: np.ndarray
-    """The `records.READOUT_HEAD` of the image's first readout, 0-dimensional."""
+    """This is the `records.READOUT_HEAD` of the image's first readout, 0-dimensional."""
     thickness_mm: float
     """This is the thickness of the slice, or of the whole slab in 3D."""
     larmor_hz: float = 0
@@ -102,30 +104,32 @@ class View:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shot:
-    """Samples taken in one state of motion: a blade, a motion state, or a whole still image."""
+    """These samples were taken in one state of motion: a blade, a motion state, or a whole still image."""
 
     key: Key
     view: View
     kind: ShotKind
     timing: Timing
     index: int
-    """0, 1, 2, ... within its image, in the order in which shots are sent."""
+    """This counts from 0 within its image, in the order in which shots are sent."""
     expected: int | None
-    """How many shots the image will have, where the scan says so."""
+    """The image will have this many shots, where the scan says so."""
     data: Array
-    """(channel, line, sample) complex64. A sample is the sum of image * exp(-2 pi i k.x)."""
+    """They are (channel, line, sample) complex64. A sample is the sum of image * exp(-2 pi i k.x)."""
     k: Array
-    """(line, sample, axis) float32, components x, y[, z]."""
+    """They are (line, sample, axis) float32, components x, y[, z]."""
     measured: Array
-    """(line, sample) float32: 1 for a measured sample, 0 for a missing one, between for a doubtful one."""
+    """They are (line, sample) float32: 1 for a measured sample, 0 for a missing one, between for a
+    doubtful one.
+    """
     noise: float
-    """Standard deviation of one complex sample's noise, measured or estimated."""
+    """This is the standard deviation of one complex sample's noise, measured or estimated."""
     colouring: Array
-    """(coil, channel) complex64; turns the channels back into the coils as received."""
+    """This (coil, channel) complex64 matrix turns the channels back into the coils as received."""
     blade: BladeGeometry | None = None
     """Set if the shot is a blade; `k` then equals `blade.k()`."""
     maps: Array | None = None
-    """(channel, *view.grid.shape) sensitivities, for shots whose channels are not combined."""
+    """They are (channel, *view.grid.shape) sensitivities, for shots whose channels are not combined."""
     spread: float = 0
     """Coils and phase had spread each line of a combined blade over this share of its half width."""
 
@@ -157,22 +161,25 @@ class Status(Enum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Motion:
-    """The estimate for the first n shots of an image. It follows those shots and replaces earlier ones."""
+    """This is the estimate for the first n shots of an image.
+
+    It follows those shots and replaces earlier ones.
+    """
 
     key: Key
     poses: np.ndarray
-    """(n, 3) shift x, shift y, rotation: tissue at u in the reference lies at R u + shift."""
+    """They are (n, 3) shift x, shift y, rotation: tissue at u in the reference lies at R u + shift."""
     weights: np.ndarray
-    """(n,) from 0 to 1: how far each shot is to be trusted."""
+    """Each of the n shots counts this much, from 0 to 1."""
     reference: int = 0
     gains: np.ndarray | None = None
-    """(n, line) by which each line's signal exceeds that of the others, as along an echo train."""
+    """By these (n, line) factors each line's signal exceeds that of the others, as along an echo train."""
     line_weights: np.ndarray | None = None
     """In the image, each line of the blades counts this much (line,), by its distance from the echo time."""
     residue: Array | None = None
     """Fat, shading and the echo train have added these (n, line, sample) values to combined blades."""
     fields: Array | None = None
-    """(n, axis, [z,] y, x) float32: tissue at u lies at u + field(u), rigid part included.
+    """They are (n, axis, [z,] y, x) float32: tissue at u lies at u + field(u), rigid part included.
 
     Between gadgets they may lie on a coarser grid over `view.grid`'s field of view.
     """
@@ -235,21 +242,21 @@ class Image:
     kspace: Samples | None = None
     """With `recover.kspace`, these are the image's samples with their motion undone, on the host."""
     motion: Motion | None = None
-    """On the corrected series: the motion that it was recovered with, fields on `view.output`."""
+    """The corrected series has the motion that it was recovered with, fields on `view.output`."""
     gating: "Gating | None" = None
     """The corrected series of a gated scan has its signals, and the states in which it was recovered."""
     verdict: Verdict | None = None
     warnings: tuple[str, ...] = ()
     """The runner adds the notices that bear on this image."""
     attributes: Mapping[str, str] = field(default_factory=dict)
-    """Further ISMRMRD Meta entries. The runner adds the chain's settings and the version."""
+    """These are further ISMRMRD Meta entries. The runner adds the chain's settings and the version."""
     seconds: float = 0
-    """Computing time spent on this key until the image left, set by the runner."""
+    """The runner sets this to the computing time spent on the key until the image left."""
 
 
 @dataclass(frozen=True)
 class Notice:
-    """A warning for the user, about one image or, without a key, about the whole scan."""
+    """This is a warning for the user, about one image or, without a key, about the whole scan."""
 
     text: str
     key: Key | None = None

@@ -98,7 +98,7 @@ def for_gadgetron(
 
 
 def checked_python(modules: Path, entry: str) -> str:
-    """The interpreter that Gadgetron finds on the PATH, once it has imported all that a scan needs."""
+    """Give the interpreter that Gadgetron finds on the PATH, once it has imported all that a scan needs."""
     found = filter(None, map(shutil.which, ("python", "python3")))
     check = "import sys; sys.exit(sys.version_info < (3, 6))"
     python = next((name for name in found if not subprocess.run([name, "-c", check]).returncode), None)

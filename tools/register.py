@@ -29,7 +29,7 @@ class Method(StrEnum):
 @dataclass(frozen=True)
 class _Input:
     images: "np.ndarray"
-    """([series,] frame, [z,] y, x)."""
+    """They are ([series,] frame, [z,] y, x)."""
     nifti: Any = None
 
 

@@ -189,7 +189,7 @@ def save_scan(scan: "SimulatedScan", raw: Path, truth: Path) -> None:
 
 
 def _objects(path: Path, slices: int, matrix: int) -> "np.ndarray":
-    """The central slices of a file, each filling three quarters of the view."""
+    """Give the central slices of a file, each filling three quarters of the view."""
     import numpy as np
     from PIL import Image, ImageOps
 

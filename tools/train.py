@@ -29,7 +29,7 @@ class Placement(StrEnum):
 
 @dataclass(frozen=True)
 class Recipe:
-    """How the shipped weights were trained."""
+    """This tells how the shipped weights were trained."""
 
     steps: int
     batch: int

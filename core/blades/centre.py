@@ -11,12 +11,12 @@ from mocostream.core.fourier import centred, to_image
 from mocostream.core.grid import Grid
 
 LARGEST_RADIUS = 16
-"""In lines. Wider blades add little to a coarse image but time."""
+"""It counts lines. Wider blades add little to a coarse image but time."""
 
 
 @lru_cache(64)
 def disc_window(grid: Grid, radius: float, xp: Any) -> Array:
-    """A round cosine window on the grid's spectrum, which reaches 0 at `radius` cycles/mm."""
+    """Give a round cosine window on the grid's spectrum, which reaches 0 at `radius` cycles/mm."""
     distance = np.hypot(*grid.frequencies()) / radius
     return xp.asarray(np.where(distance < 1, np.cos(np.pi / 2 * distance), 0), np.float32)
 
@@ -34,5 +34,5 @@ class CentralDisc:
         return disc_window(self.geometry.grid, self.radius, xp)
 
     def images(self, data: Array) -> Array:
-        """(channel, line, sample) k-space to coarse (channel, across, along) images."""
+        """Take (channel, line, sample) k-space to coarse (channel, across, along) images."""
         return to_image(centred(data, self.geometry.grid.shape) * self.window(namespace(data)))

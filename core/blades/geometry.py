@@ -12,7 +12,7 @@ from mocostream.core.poses import turn
 
 @dataclass(frozen=True)
 class BladeGeometry:
-    """A small Cartesian scan whose readouts run along `angle`, in radians from +x toward +y.
+    """This is a small Cartesian scan whose readouts run along `angle`, in radians from +x toward +y.
 
     The blade's k-space is the centred spectrum of `grid`, (line, sample): lines lie 1 / fov_mm[0]
     apart, toward `angle` + 90 degrees, and skipped or lost lines keep their place.

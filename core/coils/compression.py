@@ -6,7 +6,7 @@ from mocostream.core.arrays import Array, energy, namespace, to_host
 
 
 def compression(data: Array, noise: float, loss: float, fewest: int, most: int) -> np.ndarray:
-    """(channel, coil) orthonormal rows that hold all but the share `loss` of the signal in (coil, ...).
+    """Give (channel, coil) orthonormal rows that hold all but the share `loss` of the signal in (coil, ...).
 
     Strong samples are turned down, so that the centre of k-space does not speak for all the rest.
     """

@@ -7,11 +7,11 @@ import numpy as np
 from mocostream.core.arrays import Array, namespace, to_host
 
 TAPS = 5
-"""Samples of each neighbouring line that go into a prediction."""
+"""This many samples of each neighbouring line go into a prediction."""
 RIDGE = 1e-5
 
 Plan = dict[tuple[int, ...], tuple[list[int], list[int]]]
-"""For each set of offsets to measured neighbours: the lines to fill, and the lines to learn from."""
+"""Each set of offsets to measured neighbours has the lines to fill, and the lines to learn from."""
 
 
 def measured_lines(mask: Array) -> np.ndarray:
@@ -34,7 +34,7 @@ def plan_filling(taken: np.ndarray) -> Plan:
 
 
 def fill_lines(data: Array, plan: Plan) -> Array:
-    """(channel, line, sample) k-space with the planned lines filled in."""
+    """Give (channel, line, sample) k-space with the planned lines filled in."""
     xp, filled = namespace(data), data.copy()
 
     def neighbours(lines: list[int], offsets: tuple[int, ...]) -> Array:

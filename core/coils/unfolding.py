@@ -16,7 +16,7 @@ from mocostream.core.fourier import centred, to_image, to_kspace
 from mocostream.core.poses import turn
 
 DEGREE = 6
-"""Of the polynomials that the maps are made of."""
+"""The maps are polynomials of this degree."""
 FITTED_PIXELS = 2500
 FIT_SAMPLES = 32
 SPARE_LINES = 8
@@ -26,13 +26,13 @@ RIDGE = 1e-3
 @dataclass(frozen=True)
 class FoldedBlade:
     data: Array
-    """(channel, line, sample), zero except on every `step`-th line from `first_line`"""
+    """These (channel, line, sample) values are zero except on every `step`-th line from `first_line`"""
     geometry: BladeGeometry
     first_line: int
     step: int
 
     def aliases(self, samples: int) -> tuple[Array, Array]:
-        """The folded image (row, sample, channel), and the (row, sample, step, 2) places that it sums.
+        """Give the folded image (row, sample, channel), and the (row, sample, step, 2) places that it sums.
 
         Places are in the scanner's frame, in units of half the field of view.
         """
@@ -45,7 +45,10 @@ class FoldedBlade:
 
 
 def _basis(places: Array) -> Array:
-    """(..., term) Chebyshev products. The corners beyond the blades' common disc take its rim's values."""
+    """Give (..., term) Chebyshev products.
+
+    The corners beyond the blades' common disc take its rim's values.
+    """
     xp = namespace(places)
     places = places / xp.maximum(xp.sqrt(energy(places, -1)) / 1.1, 1)[..., None]
     angles = xp.arccos((places / 1.1).clip(-1, 1))
@@ -55,7 +58,7 @@ def _basis(places: Array) -> Array:
 
 
 def _unmixing(maps: Array) -> Array:
-    """What turns a pixel's channels into the tissue at each alias. Both are (..., alias, channel)."""
+    """Give what turns a pixel's channels into the tissue at each alias. Both are (..., alias, channel)."""
     xp = namespace(maps)
     gram = maps.conj() @ maps.swapaxes(-1, -2)
     return xp.linalg.solve(
@@ -97,7 +100,7 @@ def _fit(coefficients: Array, basis: Array, signal: Array, rounds: int) -> Array
 
 
 def fit_maps(blades: Sequence[FoldedBlade]) -> Array:
-    """(term, channel) coefficients of coil maps, up to a factor that is common to all channels."""
+    """Give (term, channel) coefficients of coil maps, up to a factor that is common to all channels."""
     xp = namespace(blades[0].data)
     images, places = zip(*(blade.aliases(FIT_SAMPLES) for blade in blades), strict=True)
     signal = xp.concatenate([image.reshape(-1, image.shape[-1]) for image in images])
@@ -117,7 +120,7 @@ def fit_maps(blades: Sequence[FoldedBlade]) -> Array:
 
 
 def unfold(blade: FoldedBlade, coefficients: Array) -> Array:
-    """The (channel, line, sample) k-space that the blade would have had with all its lines."""
+    """Give the (channel, line, sample) k-space that the blade would have had with all its lines."""
     xp, (channels, lines, samples) = namespace(blade.data), blade.data.shape
     image, places = blade.aliases(samples)
     maps = _basis(places).astype(xp.complex64) @ coefficients

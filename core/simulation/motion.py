@@ -14,7 +14,9 @@ def _peaking_at_one(curves: np.ndarray) -> np.ndarray:
 
 
 def arma_curves(rng: np.random.Generator, shots: int) -> np.ndarray:
-    """(shot, 3) slow drifts that peak at 1: noise under a binomial filter, summed with a leak of 0.001."""
+    """Give (shot, 3) slow drifts that peak at 1: noise under a binomial filter, summed with a
+    leak of 0.001.
+    """
     leak = 0.999 ** np.arange(shots)
     response = np.convolve([1, 6, 15, 20, 15, 6, 1], leak)
     return _peaking_at_one(
@@ -23,7 +25,7 @@ def arma_curves(rng: np.random.Generator, shots: int) -> np.ndarray:
 
 
 def jerky_curves(rng: np.random.Generator, shots: int) -> np.ndarray:
-    """(shot, 3) slight drift with a sudden move every six shots or so; each curve peaks at 1."""
+    """Give (shot, 3) slight drift with a sudden move every six shots or so; each curve peaks at 1."""
     moves = np.zeros((shots, 3))
     for shot in rng.permutation(np.arange(1, shots))[: shots // 6 + 1]:
         moves[shot] = rng.uniform(-1, 1, 3)
@@ -50,7 +52,9 @@ def _peaking_at(fields: np.ndarray, peak: float) -> np.ndarray:
 
 
 def breathing_fields(rng: np.random.Generator, shots: int, size: int, peak_px: float) -> np.ndarray:
-    """(shot, 2, y, x) in pixels: a push along y that fades outward, with hysteresis; 4.3 shots a breath."""
+    """Give (shot, 2, y, x) fields in pixels: a push along y that fades outward, with hysteresis; 4.3
+    shots a breath.
+    """
     x, y = Grid((size, size), (1, 1)).positions()
     push, lag = smooth_noise(rng, 4, (size, size), 1.1).reshape(2, 2, size, size) * 0.12
     push[1] += np.exp(-(x**2 + y**2) / 0.1)
@@ -61,7 +65,7 @@ def breathing_fields(rng: np.random.Generator, shots: int, size: int, peak_px: f
 
 
 def heartbeat_fields(rng: np.random.Generator, shots: int, size: int, peak_px: float) -> np.ndarray:
-    """(shot, 2, y, x) in pixels: the torso's heart contracts and twists once over the shots."""
+    """Give (shot, 2, y, x) fields in pixels: the torso's heart contracts and twists once over the shots."""
     x, y = Grid((size, size), (1, 1)).positions()
     offset = (x - HEART_CENTRE[0] + 1j * (y - HEART_CENTRE[1])) / HEART_RADIUS
     inward = -offset * np.exp(-(np.abs(offset) ** 2) / 1.5 + 1j * rng.uniform(-0.3, 0.3))

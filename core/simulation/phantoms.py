@@ -8,11 +8,11 @@ from mocostream.core.simulation.tissues import FAT, FLUID, GREY, MUSCLE, TISSUES
 
 HEART_CENTRE = (0.07, -0.12)
 HEART_RADIUS = 0.09
-"""As shares of the field of view."""
+"""These are shares of the field of view."""
 
 
 class _Canvas:
-    """Paints shapes over one another, with edges one pixel soft."""
+    """This paints shapes over one another, with edges one pixel soft."""
 
     def __init__(self, size: int, rng: np.random.Generator) -> None:
         self.size, self._rng = size, rng

@@ -52,26 +52,28 @@ class Protocol:
     slices: int = 1
     coils: int = 8
     snr: float | None = 30
-    """Mean tissue signal over one channel's noise in a fully sampled image; None for no noise."""
+    """This is the mean tissue signal over one channel's noise in a fully sampled image; None for no noise."""
 
     sampling: Literal["blades", "radial", "cartesian"] = "blades"
     shots: int = 18
     lines: int | None = None
-    """In each shot; by default enough for blades to cover k-space."""
+    """Each shot has this many; by default there are enough for blades to cover k-space."""
     golden: bool = False
     """Turn blades by the golden angle, and not evenly."""
     line_step: int = 1
     calibration_lines: int = 0
-    """At the centre of each blade, which are kept whatever the `line_step`."""
+    """These ACS lines at the centre of each blade are kept whatever the `line_step`."""
     oversampling: int = 2
 
     motion: Movement = "jerky"
     """`arma` and `jerky` move between repetitions, `restless` at any time, and `between_passes` once."""
     shift_px: float = 6
-    """The largest shift along each axis or, for breathing and a heartbeat, the largest displacement."""
+    """This is the largest shift along each axis or, for breathing and a heartbeat, the largest
+    displacement.
+    """
     rotation_deg: float = 6
     stray_shots: tuple[int, ...] = ()
-    """Shots that see another slice, as after through-plane motion."""
+    """These shots see another slice, as after through-plane motion."""
 
     phase_errors: bool = True
     """Give each blade a random phase and an offset of its k-space centre."""

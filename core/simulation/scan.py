@@ -47,7 +47,7 @@ class SimulatedScan:
 
 
 def fitted(image: np.ndarray, matrix: int, fill: float = 0.75) -> np.ndarray:
-    """Any (y, x) image as an object for `simulate`: its longer side takes `fill` of the view."""
+    """Give any (y, x) image as an object for `simulate`: its longer side takes `fill` of the view."""
     shape = tuple(max(1, round(2 * matrix * fill * size / max(image.shape))) for size in image.shape)
     finer = resample(image / np.abs(image).max(), shape)
     return centred(finer if np.iscomplexobj(image) else finer.real, (2 * matrix,) * 2)

@@ -7,7 +7,7 @@ from mocostream.core.grid import Grid
 
 
 def smooth_noise(rng: np.random.Generator, count: int, shape: tuple[int, ...], cycles: float) -> np.ndarray:
-    """(count, *shape) float32 noise of variance 1 with about `cycles` features across the view.
+    """Give (count, *shape) float32 noise of variance 1 with about `cycles` features across the view.
 
     A seed gives the same pattern at every resolution.
     """

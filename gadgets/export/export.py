@@ -30,11 +30,11 @@ class Export(Gadget):
     images: Path | None = None
     """NAME.h5 for ISMRMRD, NAME.nii or NAME.nii.gz for NIfTI, NAME.cfl for BART, or a folder for DICOM."""
     motion: Path | None = None
-    """A CSV file for the pose and weight of each shot."""
+    """This is a CSV file for the pose and weight of each shot."""
     fields: Path | None = None
-    """A .npy file for the displacement fields."""
+    """This is a .npy file for the displacement fields."""
     report: Path | None = None
-    """An HTML file for the operator's report."""
+    """This is an HTML file for the operator's report."""
     kspace: Path | None = None
     """NAME.h5 or NAME.cfl for the motion-corrected samples; on a server, set `recover.kspace` too."""
     signal: Path | None = None

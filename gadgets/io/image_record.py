@@ -67,11 +67,11 @@ Meta = Mapping[str, str | Sequence[str]]
 @dataclass(frozen=True, eq=False)
 class ImageRecord:
     head: np.ndarray
-    """0-dimensional, of `IMAGE_HEAD`."""
+    """This is a 0-dimensional `IMAGE_HEAD`."""
     meta: bytes
-    """Meta XML, without a final NUL."""
+    """This is Meta XML, without a final NUL."""
     pixels: np.ndarray
-    """(channel, z, y, x)."""
+    """They are (channel, z, y, x)."""
 
 
 def meta_xml(meta: Meta) -> bytes:
@@ -99,14 +99,14 @@ def parse_meta(xml: bytes) -> dict[str, list[str]]:
 
 
 def series_description(image: Image) -> str:
-    """A few words for the image's series, which claim no correction that was not made."""
+    """Give a few words for the image's series, which claim no correction that was not made."""
     declined = image.attributes.get("MotionCorrected") == "false"
     name = "NO_MOCO" if declined and image.series == Series.CORRECTED else SERIES_NAMES[image.series]
     return f"{name}_WARNING" if image.warnings else name
 
 
 def image_comments(image: Image) -> str:
-    """The warnings, then the verdict."""
+    """Give the warnings, then the verdict."""
     verdict = [image.verdict.text] if image.verdict else []
     return "; ".join([*(f"warning: {text}" for text in image.warnings), *verdict])
 

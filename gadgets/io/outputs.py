@@ -20,7 +20,7 @@ IMAGE_FORMATS = {
     ".dcm": "dicom",
     "": "dicom",
 }
-"""By the ending of its name, the module of `formats` that writes an output. DICOM goes into a folder."""
+"""The ending of a name picks the module of `formats` that writes it. DICOM goes into a folder."""
 
 
 def image_format(path: Path) -> str:
@@ -42,16 +42,16 @@ def kspace_format(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Outputs:
-    """The files wanted of a run; each is optional."""
+    """These are the files wanted of a run; each is optional."""
 
     images: Path | None = None
     """Its name says whether it is ISMRMRD, NIfTI, BART's format or a folder of DICOM files."""
     motion: Path | None = None
-    """CSV, with the pose and weight of each shot."""
+    """This CSV file has the pose and weight of each shot."""
     fields: Path | None = None
-    """NumPy array of displacement fields."""
+    """This NumPy file has the displacement fields."""
     report: Path | None = None
-    """One HTML page."""
+    """This is one HTML page."""
     kspace: Path | None = None
     """The motion-corrected samples go into ISMRMRD raw data or BART's arrays."""
     signal: Path | None = None
@@ -72,7 +72,7 @@ class Outputs:
         return [Path(path) for path in astuple(self) if path]
 
     def claims(self) -> list[Path]:
-        """The files that are known, before any data is read, to be written or removed."""
+        """Give the files that are known, before any data is read, to be written or removed."""
         return [
             claimed
             for writer, path in self._writers()

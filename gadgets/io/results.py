@@ -18,24 +18,26 @@ VERDICTS_BY_SEVERITY = ("", "still", "corrected", "doubtful", "uncorrected")
 
 
 def series_label(images: Sequence[Image]) -> str:
-    """One description for several images: it warns if any does, and claims a correction if any has one."""
+    """Give one description for several images: it warns if any does, and claims a correction if
+    any has one.
+    """
     mildest = min(images, key=lambda image: series_description(image).startswith("NO_MOCO"))
     return series_description(replace(mildest, warnings=max(image.warnings for image in images)))
 
 
 @dataclass(frozen=True)
 class Summary:
-    """A scan's outcome in a few figures."""
+    """This is a scan's outcome in a few figures."""
 
     images: int
-    """In the corrected series."""
+    """This counts those of the corrected series."""
     verdict: str
-    """The worst `Verdict.level` of those images, or "" if the chain gives none."""
+    """This is the worst `Verdict.level` of those images, or "" if the chain gives none."""
     motion_mm: float | None
-    """The largest `Verdict.motion_mm`, leaving out estimates that were too poor to be used."""
+    """This is the largest `Verdict.motion_mm`, leaving out estimates that were too poor to be used."""
     warnings: tuple[str, ...]
     seconds: float
-    """From opening the scan to its last image."""
+    """This time runs from opening the scan to its last image."""
 
     def __str__(self) -> str:
         motion = "" if self.motion_mm is None else f"motion up to {self.motion_mm:.1f} mm"
@@ -64,7 +66,7 @@ class StoredImage:
 
 
 class Results:
-    """Takes a chain's messages as they leave, and gives the images back in the order of their keys."""
+    """This takes a chain's messages as they leave, and gives the images back in the order of their keys."""
 
     def __init__(self, folder: Path, *, keep_fields: bool, job: str = "") -> None:
         """Arrays spill into `folder`. `job` is a label by which a batch knows its own finished work."""
@@ -91,7 +93,7 @@ class Results:
         return sorted({stored.image.series for stored in self._latest.images()})
 
     def series(self, series: Series) -> list[StoredImage]:
-        """Each image carries every warning that bears on it, even one that came after it."""
+        """Give each image carries every warning that bears on it, even one that came after it."""
         chosen = [stored for stored in self._latest.images() if stored.image.series == series]
         chosen.sort(key=lambda stored: stored.image.key)
         return [replace(stored, image=self._warned(stored.image)) for stored in chosen]

@@ -24,7 +24,7 @@ STREAM_STARTS = [bytes([kind]) for kind in (wire.Id.CONFIG_NAME, wire.Id.CONFIG_
 
 
 class FileRefusal(Refusal):
-    """A refusal that already names its file."""
+    """This is a refusal that already names its file."""
 
 
 @contextmanager
@@ -51,17 +51,17 @@ def reading(path: Path | str) -> Iterator[None]:
 
 @dataclass
 class RawScan:
-    """An open scan. Iterating it, once, gives the `Header` and then `Readouts`."""
+    """This is an open scan. Iterating it, once, gives the `Header` and then `Readouts`."""
 
     path: Path | str
     header: Header
     readouts: Iterator[Readouts]
     total: int | None
-    """How many readouts the scan has, where the file says so."""
+    """The scan has this many readouts, where the file says so."""
     done: int = 0
-    """How many of them have been read."""
+    """This many of them have been read."""
     noise: Iterable[Readouts] = ()
-    """From another measurement."""
+    """These come from another measurement."""
     waveforms: deque[Waveform] = field(default_factory=deque)
     """These have been read, and go out before the next readouts."""
 
@@ -116,7 +116,7 @@ def open_raw(
 
 
 def input_files(*sources: Path | str | None) -> list[Path | str]:
-    """The files behind the sources: standard input may be one too."""
+    """Give the files behind the sources: standard input may be one too."""
     return ["/dev/stdin" if str(source) == STANDARD_INPUT else source for source in sources if source]
 
 
@@ -154,7 +154,7 @@ def open_scan(stack: ExitStack, path: Path | str, group: str | None) -> RawScan:
 
 
 def open_hdf5(file: h5py.File, path: Path | str, name: str | None) -> RawScan:
-    """One group's scan. Converters put the measurements that a scan depends on in groups beside it."""
+    """Give one group's scan. Converters put the measurements that a scan depends on in groups beside it."""
     groups = raw_file.raw_groups(file)
     if not groups:
         foreign = recognition.foreign_hdf5(file)
@@ -185,7 +185,7 @@ def measurement(header: Header) -> str:
 
 
 def dependencies(header: Header) -> dict[str, str]:
-    """The other measurements that a scan relies on, each with its purpose; "noise" outranks the rest."""
+    """Give the other measurements that a scan relies on, each with its purpose; "noise" outranks the rest."""
     listed = [
         (entry.findtext("measurementID", "").strip(), entry.findtext("dependencyType", "").strip().lower())
         for entry in header.root.iterfind("measurementInformation/measurementDependency")
@@ -195,7 +195,7 @@ def dependencies(header: Header) -> dict[str, str]:
 
 
 def noise_readouts(noise: RawScan, header: Header) -> Iterator[Readouts]:
-    """The noise readouts of another measurement, their coils in the order of the scan with `header`."""
+    """Give the noise readouts of another measurement, their coils in the order of the scan with `header`."""
     order = coil_order(noise.header, header)
     for run in noise.readouts:
         keep = flagged(run.heads, Flag.NOISE)
@@ -217,7 +217,7 @@ def demanded_noise(noise: RawScan, header: Header) -> Iterator[Readouts]:
 
 
 def coil_order(noise: Header, scan: Header) -> list[int]:
-    """Where each of the scan's coils is in the noise measurement; empty if the labels cannot tell."""
+    """Give where each of the scan's coils is in the noise measurement; empty if the labels cannot tell."""
     theirs, ours = (
         [name.text for name in header.root.iterfind("acquisitionSystemInformation/coilLabel/coilName")]
         for header in (noise, scan)

@@ -21,11 +21,11 @@ class Attention(Registration):
     streams = False
 
     matrix: Annotated[int, Field(ge=16, le=256)] = 128
-    """Pixels along the longest side of the images that are registered."""
+    """The registered images have this many pixels along their longest side."""
     rounds: Annotated[int, Field(ge=0, le=10)] = 1
-    """How often an image is recovered through the fields, and all shots are registered to it."""
+    """This many times, an image is recovered through the fields, and all shots are registered to it."""
     weights: Path | None = None
-    """A file from `mocostream train csa`, in place of the shipped weights."""
+    """This file from `mocostream train csa` takes the place of the shipped weights."""
 
     def method(self) -> tuple[Method, Path | None]:
         return "csa", self.weights

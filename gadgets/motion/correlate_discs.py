@@ -11,7 +11,7 @@ from mocostream.gadgets.whole_image import WholeImageMotion
 
 
 class CorrelateDiscs(WholeImageMotion):
-    """Pipe's 1999 method, as a baseline: correlate each blade's central disc with the mean of all.
+    """Follow Pipe's 1999 method, as a baseline: correlate each blade's central disc with the mean of all.
 
     Rotations come from the magnitude of k-space and shifts from its complex values. With
     `recover.iterations=0` the image is then gridded, as in that paper.

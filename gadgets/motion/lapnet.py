@@ -14,7 +14,7 @@ class Lapnet(Registration):
     """
 
     weights: Path | None = None
-    """A file from `mocostream train lapnet`, in place of the shipped weights."""
+    """This file from `mocostream train lapnet` takes the place of the shipped weights."""
 
     def method(self) -> tuple[Method, Path | None]:
         return "lapnet", self.weights

@@ -26,19 +26,19 @@ class TrackViterbi(Estimator[Tracker]):
     leads = True
 
     shift_step: Annotated[float, Field(ge=1e-4, le=0.05)] = 0.01
-    """Between shifts of the lattice, as a share of the field of view."""
+    """The shifts of the lattice lie this far apart, as a share of the field of view."""
     shift_steps: Annotated[int, Field(ge=1, le=50)] = 20
-    """Shifts to each side of the first blade's position, along each axis."""
+    """This many shifts lie to each side of the first blade's position, along each axis."""
     rotation_step_deg: Annotated[float, Field(ge=0.01, le=10)] = 2.0
-    """Between rotations of the lattice."""
+    """The rotations of the lattice lie this far apart."""
     rotation_steps: Annotated[int, Field(ge=1, le=45)] = 15
-    """Rotations to each side."""
+    """This many rotations lie to each side."""
     reach: Annotated[int, Field(ge=0, le=10)] = 2
-    """Steps that the pose may move from blade to blade at no cost."""
+    """The pose may move this many steps from blade to blade at no cost."""
     jump_cost: Annotated[float, Field(ge=0)] = 0.01
-    """The price of a larger jump, as a share of one blade's signal energy."""
+    """This is the price of a larger jump, as a share of one blade's signal energy."""
     depth: Annotated[int, Field(ge=1, le=64)] = 8
-    """How many earlier blades stay open to revision."""
+    """This many earlier blades stay open to revision."""
 
     def begin(self, first: Shot) -> Tracker:
         shift_step = self.shift_step * min(first.geometry("track_viterbi").grid.fov_mm)

@@ -8,7 +8,7 @@ from mocostream.core.errors import Refusal
 
 
 class Header:
-    """The first message of every stream."""
+    """This is the first message of every stream."""
 
     def __init__(self, xml: bytes) -> None:
         if len(xml) > limits.HEADER_BYTES:
@@ -31,7 +31,7 @@ class Header:
         return next((entry.findtext("value", "").strip() for entry in entries), "")
 
     def text(self, path: str) -> str:
-        """The text at a path such as "subjectInformation/patientID", or "" where there is none."""
+        """Give the text at a path such as "subjectInformation/patientID", or "" where there is none."""
         return self.root.findtext(path, "").strip()
 
 

@@ -18,7 +18,7 @@ class CompressCoils(Gadget):
     precedes = ("maps", "combined blades", "images")
 
     loss: float = Field(1e-3, ge=0, le=0.5)
-    """The share of the signal's energy that may be lost."""
+    """This share of the signal's energy may be lost."""
     min_channels: int = Field(8, ge=1, le=limits.COILS)
     """Keep at least this many, for skipped lines and for tissue that moves toward other coils."""
     max_channels: int = Field(limits.COILS, ge=1, le=limits.COILS)

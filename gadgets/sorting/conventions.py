@@ -40,16 +40,21 @@ class Conventions(Gadget):
     256 or so readouts in order of time; or, with `auto`, a blade if the data are blades and else the whole
     image."""
     angle_step_deg: float | None = Field(None, ge=-360, le=360)
-    """The angle from one blade or spoke to the next, for files that hold no angles."""
+    """This is the angle from one blade or spoke to the next, for files that hold no angles."""
     angle_sign: int = Field(1, ge=-1, le=1)
-    """1 if `angle_step_deg` turns `read_dir` toward `phase_dir`, -1 if it turns away from it."""
+    """This is 1 if `angle_step_deg` turns `read_dir` toward `phase_dir`, -1 if it turns away from it."""
     first_angle_deg: float = Field(0, ge=-360, le=360)
-    """The angle of blade 0 from `read_dir` toward `phase_dir`; it is added to angles in the file too."""
+    """This is the angle of blade 0 from `read_dir` toward `phase_dir`; it is added to angles in
+    the file too.
+    """
     blade_counter: BladeCounter = "auto"
-    """The counter that numbers the blades. With `none`, every counter of an image keeps its meaning, and
+    """This is the counter that numbers the blades. With `none`, every counter of an image keeps its meaning,
+    and
     `angle_step_deg` advances whenever the lines start over."""
     trajectory_scale: float | None = Field(None, ge=1e-9, le=1e9)
-    """Cycles per metre in one unit of the stored trajectory; by default it follows from the header."""
+    """This many cycles per metre make one unit of the stored trajectory; by default it follows from
+    the header.
+    """
     readout_oversampling: float | None = Field(None, ge=1, le=8)
     """The field of view of a readout over that of `reconSpace`; by default it follows from the header."""
     line_step: int | None = Field(None, ge=1, le=16)
@@ -58,7 +63,9 @@ class Conventions(Gadget):
     """The sign in a sample's exp(+-2 pi i k.x): by default the header's, or else -1. The wrong one turns the
     image by 180 degrees."""
     shift_applied: bool = True
-    """Whether the scanner has already moved the centre of an off-centre field of view to `position`."""
+    """This says whether the scanner has already moved the centre of an off-centre field of view to
+    `position`.
+    """
     wait_for_end: bool = False
     """Finish no image before the scan ends. It spares a first image where the limits promise too little."""
 

@@ -16,7 +16,10 @@ SMALLEST_SIDE = 16
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """`frames` (frame, y, x) of one slice. `labels`, of a pair of frames, serve validation alone."""
+    """This holds `frames` (frame, y, x) of one slice.
+
+    `labels`, of a pair of frames, serve validation alone.
+    """
 
     subject: str
     frames: np.ndarray
@@ -26,7 +29,7 @@ class Series:
 def _slices(
     path: Path, subject: str, frames: np.ndarray, labels: np.ndarray | None = None
 ) -> Iterator[Series]:
-    """The series in `frames` ([[slice,] frame,] y, x), without their blank frames."""
+    """Give the series in `frames` ([[slice,] frame,] y, x), without their blank frames."""
     if not 2 <= frames.ndim <= 4 or min(frames.shape[-2:]) < SMALLEST_SIDE:
         raise Refusal(
             f"{path}: expected ([[slice,] frame,] y, x) with sides of {SMALLEST_SIDE} or more,"
@@ -83,7 +86,7 @@ def _series(path: Path) -> Iterator[Series]:
 
 
 def read_series(paths: Sequence[Path]) -> list[Series]:
-    """All series in these files and folders. A subject is a file's name up to its first underscore."""
+    """Give all series in these files and folders. A subject is a file's name up to its first underscore."""
     found = []
     for path in paths:
         series = list(_series(path)) if path.exists() else []
@@ -94,7 +97,7 @@ def read_series(paths: Sequence[Path]) -> list[Series]:
 
 
 def split(series: Sequence[Series], folds: int, fold: int) -> tuple[list[Series], list[Series]]:
-    """The series for training and for validation. Each subject is held out in exactly one fold."""
+    """Give the series for training and for validation. Each subject is held out in exactly one fold."""
     subjects = sorted({each.subject for each in series}, key=lambda name: sha256(name.encode()).digest())
     if 0 < len(subjects) < folds:
         raise Refusal(

@@ -17,13 +17,13 @@ WARM_UP_SHARE = 0.03
 
 
 class Task(Protocol):
-    """A network with its data."""
+    """This is a network with its data."""
 
     @property
     def network(self) -> torch.nn.Module: ...
 
     def loss(self, rng: np.random.Generator, batch: int) -> torch.Tensor:
-        """Of a fresh batch, which depends on `rng` alone."""
+        """Give it for a fresh batch, which depends on `rng` alone."""
 
     def weights(self) -> Weights: ...
 
@@ -39,7 +39,7 @@ class Schedule:
     seed: int
 
     def rate_at(self, step: int) -> float:
-        """A short warm-up, then a straight decline to 0."""
+        """Give a short warm-up, then a straight decline to 0."""
         return self.rate * min((step + 1) / (WARM_UP_SHARE * self.steps + 1), 1 - step / self.steps)
 
 

@@ -17,7 +17,9 @@ def command(
     seed: Annotated[int, typer.Option(min=0)] = 0,
     device: DeviceOption = Device.AUTO,
 ) -> None:
-    """The 5 x 5 table of the autofocus method's publication: SSIM and squared error, before and after."""
+    """Print the 5 x 5 table of the autofocus method's publication: SSIM and squared error, before
+    and after.
+    """
     from dataclasses import replace
 
     import numpy as np

@@ -11,7 +11,7 @@ from mocostream.tools.console import Device, DeviceOption
 
 
 def _warm(work: Callable[[], Any]) -> tuple[Any, float]:
-    """The result, which must be on the host, and the better time of two runs after a first."""
+    """Give the result, which must be on the host, and the better time of two runs after a first."""
     times = []
     for _ in range(3):
         began = perf_counter()

@@ -26,7 +26,9 @@ class TimedScan:
     pixels: np.ndarray
     wait_s: float
     pose_delays_s: list[float]
-    """From the second blade on: the first is the reference, and is known to be a blade only then."""
+    """These count from the second blade on: the first is the reference, and is known to be a blade
+    only then.
+    """
 
 
 @dataclass
@@ -34,12 +36,12 @@ class Endurance:
     broken: int = 0
     answered: int = 0
     megabytes: list[float] = field(default_factory=list)
-    """Resident in the server and its workers, after each scan."""
+    """This much is resident in the server and its workers, after each scan."""
 
 
 @contextmanager
 def running_server(*options: str, command: str = "serve") -> Iterator[tuple[subprocess.Popen, str]]:
-    """A server's process and its address, a free port of loopback."""
+    """Give a server's process and its address, a free port of loopback."""
     words = [sys.executable, "-m", "mocostream.tools.cli", command, "--port", "0", *options]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr

@@ -18,7 +18,7 @@ from mocostream.core.simulation.scan import SimulatedScan, fitted, simulate
 from mocostream.gadgets.io.simulated import simulated_messages
 
 VARIANTS = {"whole": (), "no network": ("lapnet", "attention"), "no refinement": ("refine_fields",)}
-"""The gadgets that each leaves out."""
+"""Each variant leaves out these gadgets."""
 
 BREATHING = Protocol(motion="breathing", shift_px=10)
 HEARTBEAT = Protocol(motion="heartbeat", shift_px=8, shots=10, lines=40, golden=True, coils=4)
@@ -36,7 +36,7 @@ FILMED = (("nonrigid", CLEAN), ("attention", CLEAN), ("attention", replace(CLEAN
 
 
 def _variants(name: str, scan: SimulatedScan) -> Iterator[tuple[Reconstruction, float]]:
-    """The result of each variant of a chain, and its CPU time without any import of PyTorch."""
+    """Give the result of each variant of a chain, and its CPU time without any import of PyTorch."""
     whole = load_chain(name)
     if "attention" in whole.gadget_names:
         import_module("mocostream.models.csa")
@@ -50,7 +50,9 @@ def _variants(name: str, scan: SimulatedScan) -> Iterator[tuple[Reconstruction, 
 
 
 def score_scan(chain: str, protocol: Protocol, seed: int) -> list[tuple[float, float, float, float]]:
-    """For each variant: the NRMSE with and without correction, the fields' error in pixels, and the time."""
+    """Give, for each variant, the NRMSE with and without correction, the fields' error in pixels,
+    and the time.
+    """
     scan, rows = simulate(replace(protocol, seed=seed)), []
     truth, true_fields = scan.truth[0], np.asarray(scan.fields)
     for result, seconds in _variants(chain, scan):

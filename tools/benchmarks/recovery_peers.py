@@ -21,12 +21,12 @@ ITERATIONS = 30
 
 @dataclass(frozen=True)
 class KnownMotion:
-    """The first slice of a scan with its poses undone and without readout oversampling."""
+    """This is the first slice of a scan with its poses undone and without readout oversampling."""
 
     k: np.ndarray
-    """(line, sample, 2) in cycles per field of view, y before x"""
+    """They are (line, sample, 2), in cycles per field of view, y before x."""
     data: np.ndarray
-    """(coil, line, sample)"""
+    """They are (coil, line, sample)."""
     weights: np.ndarray
     maps: np.ndarray
 
@@ -42,7 +42,7 @@ class KnownMotion:
 
 
 def run_bart(given: KnownMotion) -> tuple[np.ndarray, float]:
-    """The magnitude image and the seconds that `bart pics` takes."""
+    """Give the magnitude image and the seconds that `bart pics` takes."""
     arrays = {
         "k": np.pad(given.k, ((0, 0), (0, 0), (0, 1))),
         "data": given.data[..., None],
@@ -62,7 +62,7 @@ def run_bart(given: KnownMotion) -> tuple[np.ndarray, float]:
 
 
 def run_sigpy(given: KnownMotion, device: str) -> tuple[np.ndarray, float]:
-    """The same for SigPy's `L1WaveletRecon`, without the time to import it."""
+    """Give the same for SigPy's `L1WaveletRecon`, without the time to import it."""
     sigpy, mri = import_module("sigpy"), import_module("sigpy.mri")
     place = sigpy.Device(0 if device == "cuda" else -1)
     began = perf_counter()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MEASURES = {"end-point error, px": ".2f", "angular error, degrees": ".1f", "SSIM": ".3f", "NRMSE": ".3f"}
 
 Results = dict[str, dict[str, dict[int, "Scores"]]]
-"""By sampling, method and acceleration."""
+"""They are kept by sampling, method and acceleration."""
 
 
 def _print_tables(results: Results) -> None:

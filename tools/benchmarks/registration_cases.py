@@ -31,17 +31,19 @@ class Pair:
     """(2, [z,] y, x) zero-filled, like `transfers`."""
     transfers: np.ndarray
     truth: np.ndarray
-    """The first state, complete and without noise."""
+    """This is the first state, complete and without noise."""
     field: np.ndarray
     moved: np.ndarray
-    """The second state, likewise."""
+    """This is the second state, likewise."""
     scan: SimulatedScan | None = None
 
 
 @dataclass(frozen=True)
 class Scores:
     measures: Sequence[float]
-    """End-point and angular error in the tissue; SSIM and NRMSE of the true second state, warped back."""
+    """These are the end-point and angular error in the tissue; SSIM and NRMSE of the true second state,
+    warped back.
+    """
     seconds: float
 
 
@@ -49,12 +51,12 @@ Registration = Callable[[Pair], np.ndarray]
 
 
 def _anatomy(series: Sequence[Series], seed: int) -> np.ndarray:
-    """(frame, y, x). Consecutive seeds take the series in turn."""
+    """Give (frame, y, x). Consecutive seeds take the series in turn."""
     return series[seed % len(series)].frames
 
 
 def slice_pair(series: Sequence[Series], radial: bool, matrix: int, acceleration: int, seed: int) -> Pair:
-    """Two states of a breathing scan with 8 coils, combined with the true coil maps."""
+    """Give two states of a breathing scan with 8 coils, combined with the true coil maps."""
     lines = max(2, round(matrix / acceleration * (np.pi / 2 if radial else 1)))
     protocol = Protocol(
         matrix=matrix,
@@ -80,7 +82,7 @@ def slice_pair(series: Sequence[Series], radial: bool, matrix: int, acceleration
 
 
 def volume_pair(series: Sequence[Series], shape: tuple[int, ...], acceleration: int, seed: int) -> Pair:
-    """Two volumes from one coil. The frames of a series are taken as its slices."""
+    """Give two volumes from one coil. The frames of a series are taken as its slices."""
     rng, coarse = np.random.default_rng(seed), (48,) * 3
     if series:
         volume = _anatomy(series, seed)

@@ -41,7 +41,7 @@ def write_scan(
     slices: int,
     repetitions: int,
 ) -> None:
-    """A scan that suits the chain. For `cine`, each blade is a motion state of radial spokes."""
+    """Give a scan that suits the chain. For `cine`, each blade is a motion state of radial spokes."""
     protocol = Protocol(
         matrix=matrix, coils=coils, shots=blades, slices=slices, shift_px=matrix / 40, seed=seed
     )
@@ -65,7 +65,7 @@ def write_scan(
 
 
 def measure(interface: str, raw: Path, chain: str, device: str) -> str:
-    """A cell of the table. For the server, its own processes are watched and not the client."""
+    """Give a cell of the table. For the server, its own processes are watched and not the client."""
     program = [sys.executable, "-m", "mocostream.tools.cli"]
     with ExitStack() as stack:
         folder, errors = stack.enter_context(TemporaryDirectory()), stack.enter_context(TemporaryFile("w+"))
@@ -94,7 +94,7 @@ def measure(interface: str, raw: Path, chain: str, device: str) -> str:
 
 
 class Usage:
-    """What a process and its descendants have used, as far as sampling shows it."""
+    """This tells what a process and its descendants have used, as far as sampling shows it."""
 
     def __init__(self) -> None:
         self.peak_bytes = 0

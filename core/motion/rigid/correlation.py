@@ -13,13 +13,15 @@ from mocostream.core.poses import relative_to, turn, undo_poses
 ROTATIONS = Lattice(0, 0, np.radians(1), 30)
 SHIFT_STEPS = 40
 SHIFT_RANGE = 0.2
-"""Of the field of view."""
+"""This is a share of the field of view."""
 ROUNDS = 3
 """The first matches the first blade; the others match the mean of the corrected blades."""
 
 
 def correlate_discs(data: Array, angles: np.ndarray, fov_mm: float) -> np.ndarray:
-    """(shot, 3) poses of single-channel blades (shot, line, sample) whose readouts run along `angles`."""
+    """Give (shot, 3) poses of single-channel blades (shot, line, sample) whose readouts run
+    along `angles`.
+    """
     xp, (shots, lines, _) = namespace(data), data.shape
 
     def disc(spectra: Array, grid: Grid) -> tuple[Array, Array]:

@@ -29,7 +29,9 @@ from mocostream.gadgets.messages import Header, Image, Notice, Series
 
 FILE_NAME = re.compile(f"({'|'.join(Series.__members__).lower()})(_phase)?_\\d{{4,}}\\.dcm")
 BRIGHTEST = 2**15 - 1
-"""The stored value of a scan's brightest pixel; it reads alike as a signed and as an unsigned number."""
+"""This is the stored value of a scan's brightest pixel; it reads alike as a signed and as an
+unsigned number.
+"""
 PHASE_SERIES_STEP = 5
 """The phase of complex images is a series of its own, this many numbers above their magnitude."""
 
@@ -45,7 +47,7 @@ PHASE = Scale(2 * np.pi / BRIGHTEST, -np.pi)
 
 
 def claims(folder: Path) -> list[Path]:
-    """The files of an earlier run. Whatever else the folder holds stays."""
+    """Give the files of an earlier run. Whatever else the folder holds stays."""
     if folder.exists() and not folder.is_dir():
         raise Refusal(f"{folder} is a file, but DICOM is written into a folder")
     earlier = [path for path in folder.glob("*.dcm") if FILE_NAME.fullmatch(path.name)]

@@ -17,7 +17,7 @@ from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import Header
 
 JOB, SUMMARY = "mocostream_job", "mocostream_summary"
-"""Attributes of the file's root."""
+"""These are attributes of the file's root."""
 OTHER_SIZE_STEP = 100
 """A series holds images of one size. Those of each further size go this many series higher."""
 

@@ -23,19 +23,19 @@ TOLERANCE_MM = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Images that one affine describes: parallel, evenly spaced slices, or a single slab."""
+    """These are images that one affine describes: parallel, evenly spaced slices, or a single slab."""
 
     images: list[StoredImage]
     affine: np.ndarray
-    """(4, 4) from indices x, y, z to left, posterior, superior."""
+    """This (4, 4) matrix leads from indices x, y, z to left, posterior, superior."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Along x, y, z."""
+        """Give it along x, y, z."""
         return (*self.images[0].image.view.output.shape[::-1], len(self.images))[:3]
 
     def lies_like(self, other: "Stack") -> bool:
-        """Whether the volumes' corners coincide."""
+        """Tell whether the volumes' corners coincide."""
         offsets = np.abs(self.affine - other.affine) @ (*self.shape, 1)
         return self.shape == other.shape and offsets.max() < TOLERANCE_MM
 
@@ -105,7 +105,7 @@ def stacks(images: list[StoredImage]) -> Iterator[Stack]:
 
 
 def _stackable(first: Stack, second: Stack) -> bool:
-    """Whether two slices differ only by a shift across their plane."""
+    """Tell whether two slices differ only by a shift across their plane."""
     view, other = first.images[0].image.view, second.images[0].image.view
     if len(view.output.shape) == 3 or view.output != other.output or is_oriented(view) != is_oriented(other):
         return False

@@ -8,7 +8,7 @@ UNORIENTED = "the raw data gives no orientation, so left, right, front and back 
 
 
 def is_oriented(view: View) -> bool:
-    """Whether the directions that the image needs are at right angles and of unit length."""
+    """Tell whether the directions that the image needs are at right angles and of unit length."""
     axes = _stated_axes(view)[: len(view.output.shape)]
     upright = np.allclose(axes @ axes.T, np.eye(len(axes)), atol=1e-2)
     return upright and bool(np.isfinite(view.head["position"]).all())
@@ -26,12 +26,12 @@ def patient_axes(view: View) -> np.ndarray:
 
 
 def voxel_mm(view: View) -> np.ndarray:
-    """Along x, y and z."""
+    """Give it along x, y and z."""
     return np.array([*view.output.spacing_mm[::-1], view.thickness_mm or 1][:3])
 
 
 def voxel_to_patient(view: View) -> np.ndarray:
-    """(4, 4) from indices x, y, z to mm toward the patient's left, posterior and superior."""
+    """Give the (4, 4) matrix from indices x, y, z to mm toward the patient's left, posterior and superior."""
     centre = np.array([*view.output.shape[::-1], 1][:3]) // 2
     affine = np.eye(4)
     affine[:3, :3] = patient_axes(view).T * voxel_mm(view)
