@@ -53,7 +53,7 @@ def command(
     echo_decay: Annotated[float, typer.Option(min=0, max=10, help="Exponent across a blade.")] = 0.3,
     contrast: Annotated[
         Literal["t2", "flair", "t1", "pd"] | None,
-        typer.Option(help="Scan a 3D head of tissues at 3 T, with echo trains, fat and loop coils."),
+        typer.Option(help="Scan a head or torso of tissues at 3 T, with echo trains, fat and loop coils."),
     ] = None,
     nod_deg: Annotated[float, typer.Option(min=0, max=30, help="Largest nod of that head.")] = 0,
     settings: Annotated[

@@ -17,6 +17,7 @@ def command(
             help="Scan real series instead: .npz files whose array `stack` is (frame, y, x).",
         ),
     ] = None,
+    scanner: Annotated[bool, typer.Option(help="Scan tissues with fat, echo trains and loop coils.")] = False,
     scans: Annotated[int, typer.Option(min=1, help="Simulated for each row; the mean counts.")] = 1,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
@@ -31,6 +32,14 @@ def command(
             for chain, protocol in cases.FILMED:
                 ratios = cases.score_film(path, chain, protocol)
                 print_row(path.stem, f"`{chain}`", protocol.shots, *(f"{each:.3f}" for each in ratios))
+        return
+    if scanner:
+        print_heading("Scan", "Verdicts", "NRMSE", "Uncorrected", "End-point error, px", "CPU seconds")
+        for title, (chain, protocol) in cases.OF_TISSUES.items():
+            scores = [cases.score_tissues(chain, protocol, seed + draw) for draw in range(scans)]
+            *errors, seconds = np.mean([figures for _, figures in scores], 0)
+            verdicts = ", ".join(f"`{level}`" for level in sorted({level for level, _ in scores}))
+            print_row(title, verdicts, *(f"{each:.3f}" for each in errors), f"{seconds:.1f}")
         return
     print_heading("Scan", "Chain", "Variant", "NRMSE", "Uncorrected", "End-point error, px", "CPU seconds")
     for title, chain, protocol in cases.SIMULATED:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from time import process_time
@@ -13,6 +14,7 @@ from mocostream.chains.api import Reconstruction, reconstruct
 from mocostream.chains.loading import load_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.metrics import end_point_error, nrmse, tissue
+from mocostream.core.poses import pose_fields
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import SimulatedScan, fitted, simulate
 from mocostream.gadgets.io.simulated import simulated_messages
@@ -30,6 +32,16 @@ SIMULATED = (
     ("heartbeat, 10 blades", "attention", HEARTBEAT),
     ("heartbeat, 5 blades", "attention", replace(HEARTBEAT, shots=5)),
 )
+
+_scanner = partial(Protocol.scanner, matrix=192, shots=14, lines=22, coils=6)
+OF_TISSUES = {
+    "still head, T2": ("nonrigid", _scanner("t2", motion="none")),
+    "still head, FLAIR, no dummy": ("nonrigid", _scanner("flair", motion="none", dummy_repetition=False)),
+    "jerky head, T2": ("nonrigid", _scanner("t2", motion="jerky")),
+    "breathing, T2": ("nonrigid", _scanner("t2", motion="breathing")),
+    "breathing, T1": ("nonrigid", _scanner("t1", motion="breathing")),
+    "heartbeat, T2": ("attention", _scanner("t2", motion="heartbeat", golden=True)),
+}
 
 CLEAN = replace(HEARTBEAT, motion="none", coils=1, snr=None, phase_errors=False, echo_decay=0, oversampling=1)
 FILMED = (("nonrigid", CLEAN), ("attention", CLEAN), ("attention", replace(CLEAN, shots=5)))
@@ -61,6 +73,18 @@ def score_scan(chain: str, protocol: Protocol, seed: int) -> list[tuple[float, f
         images = nrmse(result.corrected[0], truth), nrmse(result.uncorrected[0], truth)
         rows.append((*images, error_mm / protocol.grid.spacing_mm[0], seconds))
     return rows
+
+
+def score_tissues(chain: str, protocol: Protocol, seed: int) -> tuple[str, tuple[float, ...]]:
+    """Give the verdict, and the figures of `score_scan` for the whole chain, in the brain or the organs."""
+    scan = simulate(replace(protocol, seed=seed))
+    result, seconds = next(_variants(chain, scan))
+    true_fields = pose_fields(scan.poses, protocol.grid) if scan.fields is None else scan.fields
+    pairs = zip(np.asarray(result.motion[0].fields)[1:], true_fields[1:], strict=True)
+    error_mm = float(np.mean([end_point_error(found, true, scan.brain[0]) for found, true in pairs]))
+    images = (nrmse(each[0], scan.truth[0], scan.brain[0]) for each in (result.corrected, result.uncorrected))
+    verdict = result.images[0].verdict
+    return verdict.level if verdict else "", (*images, error_mm / protocol.grid.spacing_mm[0], seconds)
 
 
 def film_files(folder: Path) -> list[Path]:

@@ -17,6 +17,7 @@ from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.fitting import FieldFit
 from mocostream.core.motion.dense.model import Fields, TriedFields
 from mocostream.core.motion.dense.tissue_fit import TissueFit
+from mocostream.core.motion.dense.tissues import real_blades
 from mocostream.core.motion.misfit import Misfit
 from mocostream.core.motion.models import HEAD_RADIUS, RigidMotion
 from mocostream.core.motion.rigid.refinement import FIRST_RADIUS, BladeFit, levelled, radii_for, refine
@@ -37,7 +38,12 @@ What coarse fields leave of simulated breathing and heartbeats stayed below both
 """
 SHADING_SHARE = 0.03
 """Under loop coils, the shading of a rigid move looks like a deformation of up to this share of it."""
+COARSE_ALLOWANCE = 1.25
+"""Coarse poses may leave this multiple of the usual misfit."""
+MOSTLY_NOISE = 1.5
+"""If poses leave less than this multiple of the noise's residual, fields could only follow the noise."""
 POSE_ROUNDS = 4
+"""This is the default of the gadget `refine_poses`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +83,7 @@ class DenseEstimate:
         self._fit, self._grid, self._reference = FieldFit(first, grid, effort, stiffness), grid, reference
         self._is_chosen = first.kind is not ShotKind.COMBINED_BLADE
         self._rigid: DenseMotion | None = None
-        self._decay = 0.0
+        self._is_real, self._decay = False, 0.0
 
     def extend(self, shots: Sequence[ShotArrays], guess: Fields) -> None:
         self._fit.extend(shots, guess)
@@ -96,9 +102,14 @@ class DenseEstimate:
             return self._rigid
         self._fit.finish(done)
         fit, motion = self._fit, self._of_fields()
-        if not (isinstance(fit, TissueFit) and motion.model):
+        if not (self._is_real and motion.model):
             return motion
         samples = self._samples()
+        if not isinstance(fit, TissueFit):
+            # The imaginary part holds what tissues lose between the lines at -k and +k, and no motion.
+            real = real_blades(samples.weighted(fit.weights, motion.gains))
+            evidence = motion.model.misfits(replace(real, noise=real.noise / np.sqrt(2)))
+            return replace(motion, model=replace(motion.model, evidence=evidence))
         before, after = map(_misfit_at_rest, (samples.weighted(fit.weights, motion.gains), fit.at_rest()))
         if self._rigid and after.residual >= before.residual:
             return self._rigid
@@ -130,24 +141,27 @@ class DenseEstimate:
         plain.refine(plain.pyramid.stages[:COARSE_STAGES])
         if plain.template is None:
             return COARSE_STAGES
-        at_rest, is_real = plain.at_rest(), plain.template.dtype.kind != "c"
+        at_rest, self._is_real = plain.at_rest(), plain.template.dtype.kind != "c"
         physics = _coarse_fit(at_rest, zeros, fixed=True)
         error, terms = physics.deviations[0], physics.deviations[1:]
-        has_physics = (terms > np.maximum(LEAST_TERMS, TERMS_PER_ERROR * error)[: len(terms)]).any()
+        least = np.maximum(LEAST_TERMS, TERMS_PER_ERROR * error)[: len(terms)]
+        has_physics = self._is_real and (terms > least).any()
 
         posed, trial = _coarse_fit(samples, plain.result(0)[1], fixed=False), None
         level = replace(samples.weighted(posed.weights), data=in_batch(levelled, samples, posed)[None])
         misfit = RigidMotion(posed.poses).misfits(level)[1]
         # Plain fields that follow the physics prove nothing against the poses.
-        agree = misfit.relative < misfit.usual or misfit.residual < 2 * misfit.noise
+        agree = misfit.relative < COARSE_ALLOWANCE * misfit.usual or misfit.residual < 2 * misfit.noise
         if agree and (has_physics or not is_supported(misfit, _misfit_at_rest(at_rest), len(plain))):
             if not is_final:
                 return None
             self._rigid = self._of_poses(samples, posed)
-            if not is_real or (trial := self._deformed(self._rigid)) is None:
+            if self._is_real and misfit.residual > MOSTLY_NOISE * misfit.noise:
+                trial = self._deformed(self._rigid)
+            if trial is None:
                 return None
         self._is_chosen = True
-        if has_physics and is_real:
+        if has_physics:
             fit = trial or TissueFit(plain, physics.gains * (1 if plain.gains is None else plain.gains))
             fit.start()
             self._fit, self._decay = fit, float(terms[1:].max())
