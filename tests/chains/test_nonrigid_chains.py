@@ -261,3 +261,14 @@ def test_undersampled_volumes_are_registered_and_recovered(device):
 def test_chains_that_cannot_work_are_refused(steps, cause):
     with pytest.raises(Refusal, match=cause):
         run(scanned(BREATHING), f"gadgets: [{steps}]")
+
+
+def test_fields_count_although_changes_of_brightness_leave_most_of_the_misfit():
+    body = phantoms.torso(128, np.random.default_rng(0))
+    flicker = ndimage.gaussian_filter(np.random.default_rng(1).standard_normal((8, 128, 128)), (0, 5, 5))
+    frames = body * (1 + 0.3 * flicker / flicker.std())
+    film = simulate(replace(BREATHING, slices=8, coils=1, shift_px=0.7, golden=True), frames)
+    schedule = replace(film.schedule, start_s=film.schedule.start_s[:1])
+    result = run(replace(film, data=film.data[range(8), range(8)][None], schedule=schedule), "nonrigid")
+    verdict = result.images[0].verdict
+    assert 0.82 < verdict.misfit_after / verdict.misfit_before < 0.95 and verdict.level == "doubtful"

@@ -12,16 +12,16 @@ import numpy as np
 
 from mocostream.core.arrays import Array
 from mocostream.core.batching import in_batch
-from mocostream.core.blades.echoes import LEAST_WEIGHT, decay_terms
+from mocostream.core.blades.echoes import decay_terms
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.fitting import FieldFit
-from mocostream.core.motion.dense.model import Fields, TriedFields
+from mocostream.core.motion.dense.model import EstablishedFields, Fields
 from mocostream.core.motion.dense.tissue_fit import TissueFit
 from mocostream.core.motion.dense.tissues import real_blades
 from mocostream.core.motion.misfit import Misfit
 from mocostream.core.motion.models import HEAD_RADIUS, RigidMotion
 from mocostream.core.motion.rigid.refinement import FIRST_RADIUS, BladeFit, levelled, radii_for, refine
-from mocostream.core.motion.rigid.restoration import ECHO_WINDOW, LEAST_DECAY, USUAL_RADIUS, restore
+from mocostream.core.motion.rigid.restoration import USUAL_RADIUS, echo_weights, restore
 from mocostream.core.motion.verdict import STILL_PX, is_supported
 from mocostream.core.motion.weights import reference_shot
 from mocostream.core.poses import displacement_mm
@@ -42,6 +42,8 @@ COARSE_ALLOWANCE = 1.25
 """Coarse poses may leave this multiple of the usual misfit."""
 MOSTLY_NOISE = 1.5
 """If poses leave less than this multiple of the noise's residual, fields could only follow the noise."""
+LEAST_GAIN = 0.95
+"""Where poses have failed, fields count once they lower the misfit to this share. Blood may leave that."""
 POSE_ROUNDS = 4
 """This is the default of the gadget `refine_poses`."""
 
@@ -57,12 +59,6 @@ class DenseMotion:
     model: Fields | None = None
     residue: Array | None = None
     line_weights: np.ndarray | None = None
-
-
-def echo_weights(echoes: tuple[float, ...], decay: float) -> np.ndarray:
-    return LEAST_WEIGHT + (1 - LEAST_WEIGHT) * np.exp(
-        -decay * (decay > LEAST_DECAY) * (np.array(echoes) / ECHO_WINDOW) ** 2
-    )
 
 
 def _coarse_fit(samples: Samples, poses: np.ndarray, fixed: bool) -> BladeFit:
@@ -104,22 +100,23 @@ class DenseEstimate:
         fit, motion = self._fit, self._of_fields()
         if not (self._is_real and motion.model):
             return motion
-        samples = self._samples()
-        if not isinstance(fit, TissueFit):
-            # The imaginary part holds what tissues lose between the lines at -k and +k, and no motion.
-            real = real_blades(samples.weighted(fit.weights, motion.gains))
-            evidence = motion.model.misfits(replace(real, noise=real.noise / np.sqrt(2)))
-            return replace(motion, model=replace(motion.model, evidence=evidence))
-        before, after = map(_misfit_at_rest, (samples.weighted(fit.weights, motion.gains), fit.at_rest()))
-        if self._rigid and after.residual >= before.residual:
-            return self._rigid
-        kind = TriedFields if self._rigid else Fields
-        return replace(
-            motion,
-            model=kind(motion.model.backward_mm, self._grid, (before, after)),
-            residue=fit.residue(),
-            line_weights=echo_weights(samples.echoes, self._decay),
+        samples = self._samples().weighted(fit.weights, motion.gains)
+        if isinstance(fit, TissueFit):
+            before, after = _misfit_at_rest(samples), _misfit_at_rest(fit.at_rest())
+        else:  # The imaginary part holds what tissues lose between the lines at -k and +k, and no motion.
+            before, after = motion.model.misfits(
+                replace(real_blades(samples), noise=samples.noise * 0.5**0.5)
+            )
+        helps = (
+            after.relative < LEAST_GAIN * before.relative and before.residual > MOSTLY_NOISE * before.noise
         )
+        if self._rigid and not helps:
+            return self._rigid
+        kind = EstablishedFields if helps else Fields
+        motion = replace(motion, model=kind(motion.model.backward_mm, self._grid, (before, after)))
+        if not isinstance(fit, TissueFit):
+            return motion
+        return replace(motion, residue=fit.residue(), line_weights=echo_weights(samples.echoes, self._decay))
 
     def _samples(self) -> Samples:
         return Samples.of(self._fit.shots, self._grid)

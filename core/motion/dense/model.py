@@ -117,8 +117,8 @@ class Fields(MotionModel):
         return in_mm(remove_folds(in_pixels(field_mm, self.view)), self.view)
 
 
-class TriedFields(Fields):
-    """These fields have left the best poses by more than a still scan's do, which is evidence of its own."""
+class EstablishedFields(Fields):
+    """These fields explain more than the best poses, which were tried and found wanting."""
 
     established = True
 
