@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from mocostream.core import poses as rigid
-from mocostream.core.arrays import Array, namespace, to_host
+from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares, to_host
+from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
-from mocostream.core.motion.dense.encoding import Encoder
+from mocostream.core.motion.dense.encoding import Encoder, coarser
 from mocostream.core.motion.misfit import Misfit
 from mocostream.core.motion.models import MotionModel, RigidMotion
 from mocostream.core.operators.fields import (
@@ -121,6 +122,12 @@ class EstablishedFields(Fields):
     """These fields explain more than the best poses, which were tried and found wanting."""
 
     established = True
+
+    def displacement_mm(self, image: Array, grid: Grid) -> np.ndarray:
+        """Tissue counts as far as it moves, so that a still chest wall does not hide a heartbeat."""
+        coarse = coarser(grid, 64)
+        tissue, lengths = abs(resample(image, coarse.shape)), root_sum_of_squares(self.fields(coarse), 1)
+        return to_host(ratio((tissue * lengths**2).sum((1, 2)), (tissue * lengths).sum((1, 2))))
 
 
 class RigidFields(RigidMotion):
