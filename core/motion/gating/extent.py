@@ -18,6 +18,8 @@ FADING_SHARE = 0.8
 """A slab fades where this share of the tissue is darker than in the plane before. Anatomy ends patchily."""
 TISSUE = 0.02
 """Anything above this share of an overview's peak is tissue. Noise and streaks mostly stay below it."""
+HEADROOM = 1.1
+"""Spokes end where the k-space of their grid wraps round, and interpolation is poor, unless it is finer."""
 
 
 def _overview(shots: Sequence[ShotArrays], grid: Grid, tapered_axes: int) -> np.ndarray:
@@ -40,6 +42,13 @@ def occupied_grid(shots: Sequence[ShotArrays], view: Grid) -> Grid:
         half = max(ceil((reach + grid.spacing_mm[axis]) / view.spacing_mm[axis]), shape[axis] // 4)
         shape[axis] = min(shape[axis], 2 * next_fast_len(half))
     return Grid(tuple(shape), tuple((np.multiply(shape, view.fov_mm) / view.shape).tolist()))
+
+
+def with_headroom(grid: Grid) -> Grid:
+    """Give a slice slightly finer pixels. A volume stays as it is."""
+    if len(grid.shape) == 3:
+        return grid
+    return grid.resized(*(2 * next_fast_len(ceil(size * HEADROOM / 2)) for size in grid.shape))
 
 
 def slab_profile(shots: Sequence[ShotArrays], view: Grid) -> np.ndarray:
