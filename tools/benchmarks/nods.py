@@ -29,7 +29,7 @@ def command(
     from mocostream.core.simulation.protocol import Protocol
 
     if not (nod_deg or gap_percent):
-        nod_deg, gap_percent = [0, 1, 2, 4, 8, 12, 16], [25, 50, 100, 150]
+        nod_deg, gap_percent = [0, 1, 2, 4, 8, 12, 16], [25, 50, 100]
     rows = [(nod, 0.0) for nod in nod_deg or []] + [(USUAL_NOD_DEG, gap) for gap in gap_percent or []]
     print_heading("Nod", "Gap", "Uncorrected", "Slice by slice", "In 3D", "Pose error, mm", "Doubtful slices")
     for nod, gap in rows:
