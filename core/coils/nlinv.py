@@ -11,9 +11,9 @@ from math import prod
 import numpy as np
 
 from mocostream.core.arrays import Array, along_axes, energy, namespace, ratio, root_sum_of_squares
+from mocostream.core.coils.lines import Lines, Part
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
-from mocostream.core.lines import Lines, Part
 from mocostream.core.operators.base import LinearMap
 from mocostream.core.operators.density import density_compensation
 from mocostream.core.operators.sampling import sampling

@@ -9,8 +9,7 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.gadgets.messages import Header, Message, Readouts
-from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
-from mocostream.gadgets.sorting.clock import TICK_S
+from mocostream.gadgets.mrd.records import READOUT_HEAD, TICK_S, Flag
 
 UNIT_ERROR = 0.03
 """A readout of 32 samples or more ends within this share of the edge of k-space."""

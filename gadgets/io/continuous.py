@@ -7,9 +7,8 @@ import numpy as np
 from mocostream.core.simulation.continuous import ContinuousScan
 from mocostream.core.simulation.continuous_protocol import ContinuousProtocol
 from mocostream.gadgets.messages import Header, Message, Readouts
-from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
+from mocostream.gadgets.mrd.records import READOUT_HEAD, TICK_S, Flag
 from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform
-from mocostream.gadgets.sorting.clock import TICK_S
 
 START_S = 36000
 """Time stamps count from midnight."""

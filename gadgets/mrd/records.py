@@ -4,6 +4,9 @@ from enum import IntFlag
 
 import numpy as np
 
+TICK_S = 2.5e-3
+"""Siemens counts in this unit from midnight, and most other producers follow it."""
+
 COUNTERS = np.dtype(
     [
         (name, "<u2")

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from mocostream.core import limits
 from mocostream.core.arrays import Array, namespace, ratio, to_host
+from mocostream.core.coils.lines import parts_of
 from mocostream.core.coils.nlinv import sensitivities
 from mocostream.core.errors import Refusal
-from mocostream.core.lines import parts_of
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Message, Shot
 from mocostream.gadgets.prepare._pooling import pooled

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from mocostream.core.arrays import Array
-from mocostream.core.lines import parts_of
+from mocostream.core.coils.lines import parts_of
 from mocostream.core.motion.gating.gating import Gating
 from mocostream.core.motion.gating.model import GatedMotion
 from mocostream.core.motion.models import MotionModel

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from mocostream.core.arrays import ratio, root_sum_of_squares, to_host
+from mocostream.core.coils.lines import Lines, parts_of, taper
 from mocostream.core.grid import Grid
-from mocostream.core.lines import Lines, parts_of, taper
 from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.operators.sampling import sampling
 from mocostream.core.samples import ShotArrays

@@ -7,7 +7,7 @@ from math import ceil, prod
 import numpy as np
 
 from mocostream.core.arrays import Array, energy, ratio, to_host
-from mocostream.core.lines import coarser
+from mocostream.core.coils.lines import coarser
 from mocostream.core.motion.gating.gating import clustered
 from mocostream.core.motion.gating.level import Level
 from mocostream.core.motion.gating.model import GatedMotion

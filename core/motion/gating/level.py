@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace, ratio, to_host
+from mocostream.core.coils.lines import parts_of, taper
 from mocostream.core.grid import Grid
-from mocostream.core.lines import parts_of, taper
 from mocostream.core.motion.gating.deformer import Deformer
 from mocostream.core.motion.gating.model import GatedMotion
 from mocostream.core.operators.base import LinearMap

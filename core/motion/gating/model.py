@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, root_sum_of_squares, scipy_module, to_host
+from mocostream.core.coils.lines import Lines, Part, coarser, taper
 from mocostream.core.grid import Grid
-from mocostream.core.lines import Lines, Part, coarser, taper
 from mocostream.core.motion.dense.model import Fields
 from mocostream.core.motion.gating.deformer import Deformer
 from mocostream.core.motion.gating.gating import Gating

@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, ratio
+from mocostream.core.coils.lines import coarser, parts_of
 from mocostream.core.fourier import to_kspace
-from mocostream.core.lines import coarser, parts_of
 from mocostream.core.motion.dense.registration import Register
 from mocostream.core.motion.gating.deformer import Deformer
 from mocostream.core.motion.gating.gating import clustered

@@ -8,12 +8,11 @@ import numpy as np
 from mocostream.gadgets.io.formats.corrected_samples import CorrectedSamples, corrected_samples
 from mocostream.gadgets.io.inputs import headers
 from mocostream.gadgets.io.inputs.runs import state_shape
-from mocostream.gadgets.io.inputs.sequence_match import TICK_S
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.results import Results
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import Header, Key, Message, Readouts, View
-from mocostream.gadgets.mrd.records import LINE, READOUT_HEAD
+from mocostream.gadgets.mrd.records import LINE, READOUT_HEAD, TICK_S
 
 GEOMETRY = ("measurement_uid", "position", "read_dir", "phase_dir", "slice_dir", "patient_table_position")
 

@@ -8,10 +8,8 @@ import numpy as np
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.inputs.sequence import Sequence
 from mocostream.gadgets.messages import Readouts
-from mocostream.gadgets.mrd.records import Flag
+from mocostream.gadgets.mrd.records import TICK_S, Flag
 
-TICK_S = 2.5e-3
-"""Time stamps count this unit on Siemens scanners, and where the sequence supplies them."""
 CLOCK_TOLERANCE = 0.02
 """Measured scans took up to 0.4% longer than their sequences."""
 
