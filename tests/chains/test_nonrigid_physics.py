@@ -43,7 +43,7 @@ def field_error_px(fields, scan):
         ("nonrigid", "t2", "none", {}),
         ("nonrigid", "flair", "none", {"dummy_repetition": False}),
         ("nonrigid", "pd", "none", {"echo_order": "shifted"}),
-        ("attention", "t1", "breathing", {"shift_px": 0, "seed": 1}),
+        ("attention", "t1", "breathing", {"shift_px": 0}),
     ],
 )
 def test_a_still_scan_is_called_still_and_comes_to_no_harm(chain, contrast, motion, settings):

@@ -9,7 +9,8 @@ from mocostream.core.batching import in_batch
 from mocostream.core.blades.echoes import LEAST_WEIGHT
 from mocostream.core.fourier import centred
 from mocostream.core.motion.blade_misfit import blade_misfit
-from mocostream.core.motion.models import HEAD_RADIUS, RigidMotion
+from mocostream.core.motion.misfit import RADIUS
+from mocostream.core.motion.models import HEAD_RADIUS
 from mocostream.core.motion.overlap import RIM, central_shape, predicted_terms, regularised_fit
 from mocostream.core.motion.rigid.refinement import (
     FIRST_RADIUS,
@@ -198,16 +199,15 @@ def is_far(poses: np.ndarray, samples: Samples) -> bool:
 
 
 def _is_still(samples: Samples, fit: BladeFit, reference: int, angles: np.ndarray) -> bool:
-    inliers = fit.weights >= OUTLIER_WEIGHT
-    poses, pattern = relative_to(fit.poses, reference), along_readouts(np.ones(()), angles)
-    poses, pattern = poses[inliers], (pattern - pattern[reference])[inliers]
-    if (
-        _motion_px(poses - pattern * np.vdot(pattern, poses) / max(np.vdot(pattern, pattern), 1e-9), samples)
-        > NEARLY_STILL_PX
-    ):
+    """Test the poses against those of a still patient, which may follow the fat along the readouts."""
+    inliers, pattern = (fit.weights >= OUTLIER_WEIGHT)[:, None], along_readouts(np.ones(()), angles)
+    poses, pattern = relative_to(fit.poses, reference) * inliers, (pattern - pattern[reference]) * inliers
+    still = pattern * ratio(np.vdot(pattern, poses), energy(pattern))
+    if _motion_px(poses - still, samples) > NEARLY_STILL_PX:
         return False
-    motion = RigidMotion(np.where(inliers[:, None], relative_to(fit.poses, reference), 0))
-    return not is_supported(*motion.misfits(samples.weighted(fit.weights, fit.gains[None])), len(inliers))
+    central = samples.weighted(fit.weights, fit.gains[None]).central(RADIUS + RIM)
+    *without, after = (in_batch(blade_misfit, central, each) for each in (0 * poses, still, poses))
+    return not all(is_supported(before, after, int(inliers.sum())) for before in without)
 
 
 def _water_and_fat(
