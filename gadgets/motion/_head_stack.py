@@ -198,7 +198,8 @@ class HeadStack:
 
     def _so_far(self) -> StackBlades:
         xp = namespace(self._inner[0].values)
-        values, trust = (
-            xp.concatenate([getattr(each, name) for each in self._inner]) for name in ("values", "trust")
+        values, inverse_variance = (
+            xp.concatenate([getattr(each, name) for each in self._inner])
+            for name in ("values", "inverse_variance")
         )
-        return self.slices.placed(self._shots, values, trust)
+        return self.slices.placed(self._shots, values, inverse_variance)

@@ -76,16 +76,16 @@ class ParallelSlices:
         xp, shape = namespace(shots[0].data), self._first.measured.shape
         shape = tuple(min(size, 2 * radius + 1) for size in shape) if radius else shape
         data = xp.stack([centred(shot.data[0], shape) for shot in shots]) / self.unit
-        trust = [
+        inverse_variance = [
             centred(shot.measured, shape) * (self.unit / max(shot.noise, self.unit)) ** 2 for shot in shots
         ]
-        return self.placed(shots, *StackBlades.fold(data, xp.stack(trust)))
+        return self.placed(shots, *StackBlades.fold(data, xp.stack(inverse_variance)))
 
-    def placed(self, shots: Sequence[Shot], values: Array, trust: Array) -> StackBlades:
+    def placed(self, shots: Sequence[Shot], values: Array, inverse_variance: Array) -> StackBlades:
         levels = np.sort(list(self.heights_mm.values()))
         return StackBlades(
             values,
-            trust,
+            inverse_variance,
             self._first.geometry("align_head").grid.fov_mm,
             np.array([shot.geometry("align_head").angle for shot in shots]),
             np.array([self.heights_mm[shot.key] for shot in shots]) - (levels[0] + levels[-1]) / 2,

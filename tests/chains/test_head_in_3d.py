@@ -15,7 +15,7 @@ from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io.outputs import Outputs
 from mocostream.gadgets.io.simulated import simulated_messages
-from mocostream.gadgets.messages import EndOfImage, Image, Motion, Readouts, Series, Shot
+from mocostream.gadgets.messages import EndOfImage, Image, Motion, Readouts, Series, Shot, Status
 from support.finished_images import save
 
 STACK = Protocol.scanner(
@@ -95,11 +95,11 @@ def test_only_slices_at_the_ends_say_that_they_lost_tissue():
 
 
 def test_the_pose_leaves_once_a_repetition_while_the_scan_runs():
-    messages = messages_of(**NOD)
-    counts = [
-        len(each.poses) for each in messages if isinstance(each, Motion) and each.head_poses is not None
+    early = [
+        each for each in messages_of(**NOD) if isinstance(each, Motion) and each.status is not Status.FINAL
     ]
-    assert counts[: STACK.shots] == list(range(1, STACK.shots + 1))
+    counts = [len(each.poses) for each in early if each.head_poses is not None]
+    assert counts == list(range(1, STACK.shots + 1))
 
 
 def test_a_move_between_passes_leaves_no_zigzag():

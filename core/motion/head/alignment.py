@@ -64,7 +64,7 @@ def gauss_newton(
     design = np.pad(gains, [(0, 0), (0, layers), (0, layers)])
     design[:, -layers:, -layers:] = FAT_SPREAD_MM * np.eye(layers)
     spreads = np.array([OWN_BRIGHTNESS, *[OWN_GAIN] * (gains.shape[1] - 1), *[OWN_FAT_MM] * layers])
-    weights = (blades.trust * prior.precision).reshape(count, -1)
+    weights = (blades.inverse_variance * prior.precision).reshape(count, -1)
     fit = PoseFit(columns, weights, design, spreads, poses * IN_MM, drift_mm)
     if cg_steps:
         pulled = fit.weighted_remainder(residual, with_springs=True)

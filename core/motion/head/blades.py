@@ -70,8 +70,8 @@ class StackBlades:
 
     values: Array
     """These are the (blade, line, sample) folded samples."""
-    trust: Array
-    """The noise of each (blade, line, sample) value has the variance 1 / trust."""
+    inverse_variance: Array
+    """This is that of the noise in each (blade, line, sample) value, and 0 where nothing was measured."""
     fov_mm: tuple[float, ...]
     """The raster spans this far across and along the readout."""
     angles: np.ndarray
@@ -84,11 +84,13 @@ class StackBlades:
 
     @staticmethod
     def fold(data: Array, measured: Array) -> tuple[Array, Array]:
-        """Return the values and the trust of (blade, line, sample) complex samples whose noise is 1."""
+        """Return the values and the inverse variance of (blade, line, sample) complex samples whose
+        noise is 1.
+        """
         shape = tuple(size | 1 for size in data.shape[1:])
         data, measured = centred(data, shape), centred(measured, shape)
-        trust = measured + mirrored(measured)
-        return ratio(2 * folded(data * measured), trust), trust
+        inverse_variance = measured + mirrored(measured)
+        return ratio(2 * folded(data * measured), inverse_variance), inverse_variance
 
     @property
     def raster(self) -> Grid:
@@ -101,7 +103,8 @@ class StackBlades:
 
     def __getitem__(self, chosen: slice) -> "StackBlades":
         parts = {
-            name: getattr(self, name)[chosen] for name in ("values", "trust", "angles", "heights_mm", "shots")
+            name: getattr(self, name)[chosen]
+            for name in ("values", "inverse_variance", "angles", "heights_mm", "shots")
         }
         return replace(self, **parts)
 
@@ -112,7 +115,7 @@ class StackBlades:
         slices differ alike at any distance, and so do those of a cylinder, which cannot show motion along z.
         """
         xp, inner = namespace(self.values), self.within(OUTLINE_RADIUS)
-        outlines = inner.values * (inner.trust > 0) * xp.asarray(inner.steps, np.float32)
+        outlines = inner.values * (inner.inverse_variance > 0) * xp.asarray(inner.steps, np.float32)
         outlines = to_host(outlines).astype(float)[np.argsort(self.heights_mm)]
         near, far = (np.mean((outlines[lag:] - outlines[:-lag]) ** 2) for lag in (1, 2))
         return bool(near < SMOOTH * min(far, np.mean(outlines**2)))
@@ -120,5 +123,11 @@ class StackBlades:
     def within(self, radius: int) -> "StackBlades":
         """Keep the samples up to `radius` steps from the centre of k-space."""
         shape = tuple(min(size, 2 * radius + 1) for size in self.raster.shape)
-        inner = replace(self, values=centred(self.values, shape), trust=centred(self.trust, shape))
-        return replace(inner, trust=inner.trust * namespace(self.trust).asarray(inner.steps <= radius + 0.5))
+        inner = replace(
+            self, values=centred(self.values, shape), inverse_variance=centred(self.inverse_variance, shape)
+        )
+        return replace(
+            inner,
+            inverse_variance=inner.inverse_variance
+            * namespace(self.inverse_variance).asarray(inner.steps <= radius + 0.5),
+        )

@@ -55,7 +55,8 @@ def reslice(blades: StackBlades, alignment: Alignment, coarse: Volume, reference
     even = replace(
         blades,
         values=unshaded(blades, gain_design(blades, poses) @ alignment.shading),
-        trust=blades.trust * namespace(blades.trust).asarray(weights[:, None, None], np.float32),
+        inverse_variance=blades.inverse_variance
+        * namespace(blades.inverse_variance).asarray(weights[:, None, None], np.float32),
     )
     prior = VolumePrior(even, 0)
     met = SliceSampling(prior.grid, even, alignment.poses, GROUP_TOLERANCE)

@@ -59,11 +59,14 @@ class VolumePrior(LinearOperator):
         def by_ring(values: Array) -> np.ndarray:
             return np.bincount(rings.ravel(), to_host(values.sum(0)).ravel())
 
-        trust, count = by_ring(blades.trust), by_ring(blades.trust > 0)
-        power = ratio(np.maximum(by_ring(blades.trust * blades.values**2) - count, 0.05 * count), trust)
+        inverse_variance, count = by_ring(blades.inverse_variance), by_ring(blades.inverse_variance > 0)
+        power = ratio(
+            np.maximum(by_ring(blades.inverse_variance * blades.values**2) - count, 0.05 * count),
+            inverse_variance,
+        )
         variance = 1 + 2 * model_error**2 * power[rings.clip(min(FLAT_CENTRE, rings.max()))]
         self.precision = xp.asarray(1 / variance, np.float32)
-        """Times the trust, this (line, sample) array is the inverse variance of a value."""
+        """The model's error lowers the weight of each (line, sample) by this factor."""
 
         radii, kz = np.arange(len(power)) / blades.fov_mm[1], self.grid.frequencies
         cells = np.maximum(2 * np.pi * np.arange(len(power)), 1) * blades.fov_mm[0] / blades.fov_mm[1]
@@ -79,7 +82,7 @@ class VolumePrior(LinearOperator):
         # Waves that the slices confuse share one factor, so early iterates split them as the prior does.
         aliased = seen(kz + np.arange(-2, 2)[:, None] / blades.spacing_mm).sum(0)
         aliased += LEAST_SOFTNESS * aliased[0]
-        stiffness = 1 + level * aliased * by_ring(blades.trust * self.precision) / cells / 2
+        stiffness = 1 + level * aliased * by_ring(blades.inverse_variance * self.precision) / cells / 2
         distance = np.fft.ifftshift(np.hypot(*self.grid.plane.frequencies()))
         below = np.minimum(distance * blades.fov_mm[1], len(radii) - 1.001)
         cell, share = xp.asarray(below.astype(int)), xp.asarray(below % 1, np.float32)
@@ -128,7 +131,7 @@ class VolumePrior(LinearOperator):
         These are conjugate gradients in their least-squares form (CGLS). It keeps the residual of the blades,
         which spares two of the costly passes through `sampling`.
         """
-        encoding, weights = sampling @ self, blades.trust * self.precision
+        encoding, weights = sampling @ self, blades.inverse_variance * self.precision
         residual, direction, size = (
             blades.values - encoding.forward(start),
             0 * start,

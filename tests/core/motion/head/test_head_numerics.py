@@ -63,8 +63,16 @@ def test_folded_values_are_the_hartley_transform_of_the_real_image():
 def test_a_missing_line_is_filled_from_its_mirror_image():
     spectrum, measured = to_kspace(np.random.default_rng(0).standard_normal((1, 7, 9))), np.ones((1, 7, 9))
     measured[:, :2] = 0
-    values, trust = StackBlades.fold(spectrum * measured, measured)
-    assert relative_error(values, folded(spectrum)) < 1e-6 and list(trust[0, :, 0]) == [1, 1, 2, 2, 2, 1, 1]
+    values, inverse_variance = StackBlades.fold(spectrum * measured, measured)
+    assert relative_error(values, folded(spectrum)) < 1e-6 and list(inverse_variance[0, :, 0]) == [
+        1,
+        1,
+        2,
+        2,
+        2,
+        1,
+        1,
+    ]
 
 
 @pytest.mark.parametrize("tolerance", [0, 1])
