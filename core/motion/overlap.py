@@ -149,9 +149,11 @@ class Overlap:
         disc, blade = half_disc(radius + RIM, samples.grid.fov_mm[0], xp), samples.blades[0]
         mask = centred(samples.mask, (lines, length))
         both = mask + mask[..., ::-1, ::-1]
-        inside = (
-            energy(centred(samples.k, (lines, length, 2)), -1) <= (disc.radius / disc.grid.fov_mm[0]) ** 2
-        )
+        k = centred(samples.k, (lines, length, 2))
+        inside = energy(k, -1) <= (disc.radius / disc.grid.fov_mm[0]) ** 2
+        # Shifts are undone first, since tissue that has left the field of view folds over in the blade's
+        # image.
+        residual *= phasor((k @ xp.asarray(2 * np.pi * poses[..., None, :2, None], np.float32))[..., 0])
         padded = lines + 5, 2 * next_fast_len(length // 2 + 2, real=True)
         image = to_image(centred(residual * ratio(2 * mask * inside, both), padded)).real * _deapodisation(
             padded, xp
@@ -163,7 +165,6 @@ class Overlap:
         along, across = places[..., 0] * blade.grid.fov_mm[1], places[..., 1] * blade.grid.fov_mm[0]
         finer_places = xp.stack([2 * along + padded[1], 2 * across + padded[0]])
         values = LinearInterpolation(finer_places, finer.shape[-2:], batch=2).forward(finer)
-        values *= phasor(xp.asarray(2 * np.pi * turn(poses[..., :2], -poses[..., 2]), np.float32) @ disc.k.T)
 
         column = xp.rint(along).clip(-(length // 2), length // 2) + length // 2
         row = xp.rint(across).clip(-(lines // 2), lines // 2) + lines // 2

@@ -155,3 +155,8 @@ def test_arrays_of_the_wrong_shape_are_refused():
     scan = scan_of()
     with pytest.raises(Refusal, match=r"\(slice, shot, coil, line, sample\)"):
         reconstruct_arrays(scan.data[0], scan.k, 96, 240)
+
+
+def test_poses_stay_exact_when_the_head_moves_partly_out_of_view():
+    scan = scan_of(**CLEAN, golden=True, shots=16, lines=10, shift_px=17, rotation_deg=10, oversampling=1)
+    assert pose_error(run(scan).motion[0].poses, scan) < 0.016
