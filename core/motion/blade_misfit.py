@@ -60,6 +60,5 @@ def blade_misfit(samples: Samples, poses: np.ndarray) -> Misfit:
         free * emphasis,
     )
     residual, noise, signal, freedom, squares = to_host(xp.stack(terms).sum((2, 3))).astype(float)
-    return Misfit(
-        residual, noise, signal, 2 * ratio(freedom**2, squares), np.hypot(USUAL_MISFIT, samples.spread)
-    )
+    usual = np.hypot(USUAL_MISFIT, samples.spread)  # with the physics modelled, right poses leave no more
+    return Misfit(residual, noise, signal, 2 * ratio(freedom**2, squares), usual, usual)

@@ -13,6 +13,8 @@ RADIUS = 16
 """Within this many steps of the centre of k-space, shots overlap and a prior has little say."""
 USUAL_MISFIT = 0.15
 """Coil maps, and the physics that one image leaves out, gave up to this much in simulated still scans."""
+LARGE_MISFIT = 0.25
+"""Fields that were right left up to this much in simulated scans."""
 RIDGE = 1e-3
 """This Tikhonov regularisation steadies the coarse image where k-space has gaps."""
 
@@ -29,6 +31,8 @@ class Misfit(Batchable):
     """The residual scatters like a sum of this many equal squares."""
     usual: Array = USUAL_MISFIT
     """What the model leaves out can make a still scan's `relative` misfit this large."""
+    large: Array = LARGE_MISFIT
+    """Up to this, a correction passes if it has at least halved the misfit."""
 
     @property
     def agree(self) -> bool:

@@ -10,12 +10,8 @@ from mocostream.core.motion.weights import OUTLIER_WEIGHT
 
 STILL_PX = 0.25
 """Motion below this does not show."""
-LARGE_MISFIT = 5 / 3
-"""Up to this multiple of the usual misfit, a correction is doubtful unless it has at least halved
-the misfit.
-"""
 DOUBTFUL_OUTLIER_SHARE = 1 / 3
-LARGE_GAP = 0.12
+LARGE_GAP = 0.1
 """Wedges of more than this share of k-space add an error that is plain to see."""
 CHANCE_FACTOR = 4
 """A pose takes three squares out of the noise, on average. This many times that is beyond chance."""
@@ -81,7 +77,7 @@ def judge(
     if not supported:
         text = "Correction did not explain the data better than none, so the image is uncorrected."
         return Verdict("uncorrected", text, *found)
-    tolerated = min(max(before.relative / 2, after.usual), LARGE_MISFIT * after.usual)
+    tolerated = min(max(before.relative / 2, after.usual), after.large)
     if not (after.agree or after.relative < tolerated) or outliers > DOUBTFUL_OUTLIER_SHARE * len(weights):
         text = f"Motion remains: after correction the shots still disagree by {after.relative:.0%}.{left_out}"
         return Verdict("doubtful", f"{text} Consider a rescan. {doubt}".strip(), *found)

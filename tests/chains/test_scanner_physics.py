@@ -83,10 +83,13 @@ def test_narrow_blades_and_many_coils_put_no_spot_into_the_brain(seed):
     assert np.abs(ratios / np.median(ratios) - 1).max() < 0.08
 
 
-@pytest.mark.parametrize("radius", [0, 0.03, 0.35], ids=["air", "top of the head", "round phantom"])
+@pytest.mark.parametrize(
+    "radius", [0, 0.03, 0.1, 0.35], ids=["air", "top of the head", "vial", "round phantom"]
+)
 @pytest.mark.parametrize("coils", [1, 4])
 def test_a_slice_without_features_gives_no_motion(radius, coils):
-    disc = np.hypot(*Grid((192, 192), (1, 1)).positions()) < radius
+    x, y = Grid((192, 192), (1, 1)).positions()
+    disc = np.hypot(x - 0.06, y + 0.1) < radius
     result = run(simulate(replace(SMALL, motion="none", coils=coils), disc[None].astype(np.float32)))
     assert result.images[0].verdict.level == "still"
     assert not result.motion[0].poses.any()

@@ -40,6 +40,8 @@ SHADING_SHARE = 0.03
 """Under loop coils, the shading of a rigid move looks like a deformation of up to this share of it."""
 COARSE_ALLOWANCE = 1.25
 """Coarse poses may leave this multiple of the usual misfit."""
+WARPED_ALLOWANCE = 5 / 3
+"""Right fields may leave this multiple, since the coils' shading does not deform with the tissue."""
 MOSTLY_NOISE = 1.5
 """If poses leave less than this multiple of the noise's residual, fields could only follow the noise."""
 LEAST_GAIN = 0.95
@@ -67,7 +69,8 @@ def _coarse_fit(samples: Samples, poses: np.ndarray, fixed: bool) -> BladeFit:
 
 
 def _misfit_at_rest(samples: Samples) -> Misfit:
-    return RigidMotion(np.zeros((len(samples.k), 3))).misfits(samples)[0]
+    misfit = RigidMotion(np.zeros((len(samples.k), 3))).misfits(samples)[0]
+    return replace(misfit, large=WARPED_ALLOWANCE * misfit.usual)
 
 
 class DenseEstimate:

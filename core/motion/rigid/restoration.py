@@ -57,7 +57,7 @@ ECHO_WINDOW = 0.12
 the train.
 """
 NEARLY_STILL_PX = 1.5
-"""Larger motion is left to the verdict to test."""
+"""Larger motion has come from the search, and is left to the verdict to test."""
 DOUBTFUL_POSE_PX = 5
 """The pose of an outlier may be this far off, because its contrast differs."""
 
@@ -195,7 +195,7 @@ def _motion_px(poses: np.ndarray, samples: Samples) -> float:
 
 def is_far(poses: np.ndarray, samples: Samples) -> bool:
     """Tell whether (shot, 3) poses lie beyond the reach of a local fit that starts from no motion."""
-    return _motion_px(poses, samples) > 2 * NEARLY_STILL_PX
+    return _motion_px(poses, samples) > NEARLY_STILL_PX
 
 
 def _is_still(samples: Samples, fit: BladeFit, reference: int, angles: np.ndarray) -> bool:
@@ -203,7 +203,7 @@ def _is_still(samples: Samples, fit: BladeFit, reference: int, angles: np.ndarra
     inliers, pattern = (fit.weights >= OUTLIER_WEIGHT)[:, None], along_readouts(np.ones(()), angles)
     poses, pattern = relative_to(fit.poses, reference) * inliers, (pattern - pattern[reference]) * inliers
     still = pattern * ratio(np.vdot(pattern, poses), energy(pattern))
-    if _motion_px(poses - still, samples) > NEARLY_STILL_PX:
+    if is_far(poses - still, samples):
         return False
     central = samples.weighted(fit.weights, fit.gains[None]).central(RADIUS + RIM)
     *without, after = (in_batch(blade_misfit, central, each) for each in (0 * poses, still, poses))

@@ -6,7 +6,9 @@ from mocostream.core.motion.verdict import is_supported, judge
 
 
 def misfit(relative, noise=1e-4):
-    return Misfit(np.float64(relative**2 + noise), np.float64(noise), np.float64(1), np.float64(2000), 0.08)
+    return Misfit(
+        np.float64(relative**2 + noise), np.float64(noise), np.float64(1), np.float64(2000), 0.08, 0.1
+    )
 
 
 def verdict(before, after, motion_mm, outliers=(), **more):
@@ -23,6 +25,8 @@ def verdict(before, after, motion_mm, outliers=(), **more):
         (0.04, 0.04, 0, {"outliers": [0]}, "still"),
         (0.04, 0.04, 0, {"outliers": [5]}, "corrected"),
         (0.3, 0.04, 5, {}, "corrected"),
+        (0.3, 0.09, 5, {}, "corrected"),
+        (0.3, 0.11, 5, {}, "doubtful"),
         (0.3, 0.2, 5, {}, "doubtful"),
         (0.3, 0.04, 5, {"outliers": range(5)}, "doubtful"),
         (0.3, 0.04, 30, {"gap": 0.3}, "doubtful"),
