@@ -19,6 +19,10 @@ SEARCH_FACTOR = 15
 """In pure noise, the best of 50,000 poses takes 2 ln 50,000 = 22 squares. This is twice that, over three."""
 CLEAR_SIGNAL = 20
 """A signal of this many times the noise's energy has only one place where a search can end."""
+MERE_NOISE = 1.2
+"""Up to this multiple of the noise, there is nothing to explain, and a round object turns as the
+noise likes.
+"""
 ERROR_SHARE = 0.5
 """Poses can take up about a third of what the model misses in a still scan."""
 
@@ -44,7 +48,8 @@ def is_supported(before: Misfit, after: Misfit, shots: int, is_far: bool = False
 
     Motion that `is_far` from none has come from a search, which finds more in noise than a local fit does.
     """
-    factor = SEARCH_FACTOR if is_far or after.signal < CLEAR_SIGNAL * after.noise else CHANCE_FACTOR
+    is_weak = after.signal < CLEAR_SIGNAL * after.noise or before.residual < MERE_NOISE * before.noise
+    factor = SEARCH_FACTOR if is_far or is_weak else CHANCE_FACTOR
     chance = factor * 3 * shots / max(float(after.degrees_of_freedom), 1) * after.residual
     return bool(before.residual - after.residual > max(chance, ERROR_SHARE * (after.residual - after.noise)))
 
