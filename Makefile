@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/mocostream demo --force
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # mypy does not follow the mapping of folders into the package, so it gets a link named like the package.
 lint: $(VENV)/installed-lint $(VENV)/installed-test
