@@ -85,8 +85,10 @@ def test_a_nod_of_an_oblique_stack_is_found_and_undone():
 def test_a_gpu_gives_the_same_images(device):
     images = corrected(through(simulated_messages(scan_of(**NOD)), device=device))
     assert not any("GPU" in text for image in images for text in image.warnings), images[0].warnings
-    for image, expected in zip(images, corrected(messages_of(**NOD)), strict=True):
-        assert nrmse(image.pixels, expected.pixels) < 0.01
+    pairs = [(a.pixels, b.pixels) for a, b in zip(images, corrected(messages_of(**NOD)), strict=True)]
+    assert max(nrmse(*pair, brain) for pair, brain in zip(pairs, scan_of(**NOD).brain, strict=True)) < 0.01
+    # In an end slice, which has lost tissue, rounding can decide whether a sector of the scalp is found.
+    assert max(nrmse(*pair) for pair in pairs[1:-1]) < 0.01
 
 
 def test_only_slices_at_the_ends_say_that_they_lost_tissue():

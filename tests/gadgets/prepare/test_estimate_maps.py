@@ -18,7 +18,8 @@ from support.dialects import Dialect, Protocol, accumulated, coil_maps, moved_to
 )
 def test_maps_are_those_of_the_coils_as_received(xp, change):
     protocol = Protocol(**{"shots": 1, "slices": 1, "coils": 4, "noise": 1, "oversampling": 1, **change})
-    shots = shots_in(accumulated(written(protocol, Dialect(counter="phase")), shot="state"))
+    shot = "state" if protocol.shots > 1 else "auto"
+    shots = shots_in(accumulated(written(protocol, Dialect(counter="phase")), shot=shot))
     *found, _ = EstimateMaps()(iter([*(moved_to(xp, shot) for shot in shots), EndOfImage(Key())]))
     assert len(found) == protocol.shots
     maps, grid = np.tensordot(shots[0].colouring, to_host(found[-1].maps), 1), shots[0].view.grid
