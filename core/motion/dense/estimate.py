@@ -151,7 +151,7 @@ class DenseEstimate:
         level = replace(samples.weighted(posed.weights), data=in_batch(levelled, samples, posed)[None])
         misfit = RigidMotion(posed.poses).misfits(level)[1]
         # Plain fields that follow the physics prove nothing against the poses.
-        agree = misfit.relative < COARSE_ALLOWANCE * misfit.usual or misfit.residual < 2 * misfit.noise
+        agree = replace(misfit, usual=COARSE_ALLOWANCE * misfit.usual).agree
         if agree and (has_physics or not is_supported(misfit, _misfit_at_rest(at_rest), len(plain))):
             if not is_final:
                 return None
