@@ -12,11 +12,12 @@ Array: TypeAlias = Any
 """This is a NumPy array on the host or a CuPy array on the GPU."""
 
 
+_HOST_TYPES = np.ndarray, np.generic, float
 _imported = cache(import_module)
 
 
 def on_host(array: Array) -> bool:
-    return isinstance(array, np.ndarray | np.generic | float)
+    return isinstance(array, _HOST_TYPES)
 
 
 def namespace(array: Array) -> Any:
@@ -58,10 +59,20 @@ def inner(a: Array, b: Array, batch: int = 0) -> Array:
 
 
 def scatter(cells: Array, values: Array, size: int) -> Array:
-    """Give the (size,) sums of real `values` by their `cells`. On a GPU, `bincount` would synchronise."""
-    sums = namespace(values).zeros(size, values.dtype)
-    np.add.at(sums, cells.ravel(), values.ravel())
+    """Give the (..., size) sums of (..., *cells.shape) `values` by their `cells`."""
+    sums = namespace(values).zeros((*values.shape[: values.ndim - cells.ndim], size), values.dtype.type)
+    for row, part in zip(sums.reshape(-1, size), values.reshape(-1, cells.size), strict=True):
+        add_at(row, cells.ravel(), part)
     return sums
+
+
+def add_at(sums: Array, cells: Array, values: Array) -> None:
+    """Add flat `values` to these `cells` of `sums`. On a GPU, `bincount` would synchronise."""
+    if sums.dtype.kind == "c" and not on_host(sums):  # CuPy scatters real numbers only.
+        np.add.at(sums.real, cells, values.real)
+        np.add.at(sums.imag, cells, values.imag)
+    else:  # SciPy's FFT gives a copy of its dtype, with which `add.at` is ten times slower. Views drop that.
+        np.add.at(sums.view(sums.dtype.type), cells, values.view(values.dtype.type))
 
 
 def along_axes(matrices: Sequence[Array], array: Array) -> Array:

@@ -1,6 +1,11 @@
 """Centred Fourier transforms: sample N // 2 is the origin in both domains."""
 
-from mocostream.core.arrays import Array, namespace, scipy_module
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from mocostream.core.arrays import Array, along_axes, namespace, scipy_module
 
 PLANE = (-2, -1)
 
@@ -35,3 +40,18 @@ def resample(image: Array, shape: tuple[int, ...]) -> Array:
     axes = tuple(range(-len(shape), 0))
     spectrum = centred(to_kspace(image, axes), shape)
     return to_image(spectrum, axes) * (spectrum.size / image.size)
+
+
+@lru_cache(64)
+def _gaussian_matrix(size: int, width: float, xp: Any) -> Array:
+    places = np.arange(size)
+    kernel = np.exp(-(((places[:, None] - places) / width) ** 2) / 2)
+    kernel *= kernel > 1e-9  # smaller numbers would turn subnormal, and slow
+    return xp.asarray(kernel / kernel.sum(1).max(), np.float32)
+
+
+def blurred(images: Array, width: float) -> Array:
+    """Convolve real (..., y, x) images, which are 0 beyond their edge, with a Gaussian of `width` pixels."""
+    return along_axes(
+        [_gaussian_matrix(size, width, namespace(images)) for size in images.shape[-2:]], images
+    )

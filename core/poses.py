@@ -9,10 +9,14 @@ from mocostream.core.grid import Grid
 
 
 def turn(vectors: Array, angle: Array) -> Array:
-    """Turn (..., 2) vectors from +x toward +y; `angle` broadcasts against (...)."""
+    """Turn (..., 2) vectors from +x toward +y; `angle` broadcasts against (...).
+
+    Each component of the result is contiguous, since arithmetic over a last axis of two is slow.
+    """
     xp = namespace(vectors)
     cos, sin, x, y = xp.cos(angle), xp.sin(angle), vectors[..., 0], vectors[..., 1]
-    return xp.stack([cos * x - sin * y, sin * x + cos * y], -1)
+    turned = xp.stack([cos * x - sin * y, sin * x + cos * y])
+    return turned.transpose(*range(1, turned.ndim), 0)
 
 
 def compose(first: np.ndarray, then: np.ndarray) -> np.ndarray:

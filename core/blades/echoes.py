@@ -24,8 +24,14 @@ def echo_positions(timing: Timing) -> tuple[float, ...]:
 
     Lines that were not measured lie between their neighbours. Without an order, the lines count as linear.
     """
-    lines, taken = np.arange(len(timing.order)), np.flatnonzero(timing.order >= 0)
-    ranks = np.interp(lines, taken, timing.order[taken].argsort().argsort()) if len(taken) > 1 else lines
+    ranks = timing.order.argsort(kind="stable").argsort()
+    return _positions(tuple(np.where(timing.order >= 0, ranks, -1).tolist()))
+
+
+@lru_cache(64)
+def _positions(order: tuple[int, ...]) -> tuple[float, ...]:
+    lines, taken = np.arange(len(order)), np.flatnonzero(np.array(order) >= 0)
+    ranks = np.interp(lines, taken, np.take(order, taken)) if len(taken) > 1 else lines
     return tuple(((ranks - ranks[len(lines) // 2]) / (np.ptp(ranks) + 1)).tolist())
 
 

@@ -24,14 +24,22 @@ _PROBES = (
 """A polynomial of `DEGREE` is known from its values on these three rings."""
 
 
+def monomials(x: Array, y: Array, degree: int) -> Array:
+    """Give the (term, ...) products of powers of x and y, up to `degree` together."""
+    xs, ys = [x * 0 + 1], [y * 0 + 1]
+    for _ in range(degree):
+        xs.append(xs[-1] * x)
+        ys.append(ys[-1] * y)
+    return namespace(x).stack([xs[i] * ys[j] for i in range(degree + 1) for j in range(degree + 1 - i)])
+
+
 def polynomials(places: np.ndarray) -> np.ndarray:
     """Give the (..., term) monomials of (..., 2) places, which count in fields of view from the centre.
 
     The first is the constant. Beyond the disc that all blades see, they keep the values of its rim.
     """
     scaled = places / np.maximum(np.hypot(places[..., :1], places[..., 1:]), 0.5) * 1.25
-    powers, (x, degree) = scaled[..., None] ** np.arange(DEGREE + 1), np.triu_indices(DEGREE + 1)
-    return powers[..., 0, x] * powers[..., 1, degree - x]
+    return np.moveaxis(monomials(scaled[..., 0], scaled[..., 1], DEGREE), 0, -1)
 
 
 _FIT = np.linalg.pinv(polynomials(_PROBES))

@@ -15,6 +15,7 @@ import numpy as np
 
 from mocostream.core.arrays import (
     Array,
+    along_axes,
     energy,
     namespace,
     phasor,
@@ -27,7 +28,7 @@ from mocostream.core.batching import Batchable
 from mocostream.core.blades.centre import CentralDisc
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.blades.shading import TERMS, basis
-from mocostream.core.fourier import centred, resample, to_image, to_kspace
+from mocostream.core.fourier import resample, to_image
 from mocostream.core.grid import Grid
 from mocostream.core.operators.sampling import OffGridSampling
 from mocostream.core.poses import turn, undo_poses
@@ -51,6 +52,12 @@ def _smoothing_window(grid: Grid, radius: float, xp: Any) -> Array:
     """The pointed part gives the kernel a faint positive tail, so that no sign flips far from tissue."""
     distance = np.fft.ifftshift(np.hypot(*grid.frequencies()) / radius).clip(0, 1)
     return xp.asarray(0.8 * np.cos(np.pi / 2 * distance) ** 2 + 0.2 * (1 - distance) ** 2, np.float32)
+
+
+@lru_cache(64)
+def _sinc_matrix(old: int, new: int, xp: Any) -> Array:
+    """Give the (new, old) matrix that interpolates a centred axis, and puts it in the FFT's order."""
+    return xp.asarray(np.fft.ifftshift(resample(np.eye(old), (new,)).real.T, 0), np.float32)
 
 
 def _smooth(images: Array, disc: CentralDisc) -> Array:
@@ -177,15 +184,22 @@ def combine(
     spread = (1 - ratio(alike, (tissue[:, 1:] * tissue[:, :-1]).sum(PLANE))).clip(0) * (
         maps.shape[2] ** 2 / (2 * np.pi**2)
     )
-    shading, maps = resample(ratio(received, tissue), wide).real, resample(maps, wide)
-    image = (maps.conj() * to_image(centred(data, wide))).sum(1) * ratio(
-        shading, root_sum_of_squares(maps, 1)
+    # The coil images keep the FFT's order and a common phase ramp, which spares all shifts.
+    fft, finer = (
+        scipy_module("fft", data),
+        [_sinc_matrix(*pair, xp) for pair in zip(maps.shape[2:], wide, strict=True)],
     )
+    shading = along_axes(finer, ratio(received, tissue))
+    real, imaginary = along_axes(finer, xp.stack([maps.real, maps.imag]))
+    conjugates = xp.empty(real.shape, np.complex64)
+    conjugates.real, conjugates.imag = real, -imaginary
+    image = (conjugates * fft.ifft(fft.ifft(data), wide[0], -2)).sum(1)
+    image *= ratio(shading, xp.sqrt((real * real + imaginary * imaginary).sum(1)))
     to_edge = xp.asarray(np.minimum(np.arange(lines), np.arange(lines)[::-1]) + 0.5, np.float32)
     weights = ratio(to_edge**2, spread[:, None] / 2 + 1e-6).clip(LEAST_EDGE_WEIGHT, 1)
     numbers = xp.stack([ratio(received.sum(PLANE), tissue.sum(PLANE)), 2 * xp.sqrt(spread) / lines], 1)
     return (
-        centred(to_kspace(image), (lines, samples))[:, None],
+        fft.fft2(image)[:, None, :lines],
         measured * weights[..., None],
         to_host(numbers),
     )

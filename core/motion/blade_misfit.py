@@ -9,7 +9,6 @@ from mocostream.core.motion.misfit import RADIUS, Misfit
 from mocostream.core.motion.overlap import (
     Overlap,
     PointwiseFit,
-    as_parts,
     central_shape,
     no_spectra,
     regularised_fit,
@@ -36,7 +35,7 @@ def settled_overlap(
         overlap = Overlap.of(samples, blades, poses, spectra, radius)
         model = regularised_fit(overlap, weights, samples.noise, deviations)[0]
         if remaining:
-            spectra = overlap.spectra(model.coefficients(as_parts(overlap.values)))
+            spectra = overlap.spectra(model.coefficients(overlap.values))
     return overlap, model
 
 
@@ -47,15 +46,14 @@ def blade_misfit(samples: Samples, poses: np.ndarray) -> Misfit:
         -xp.angle((blades * blades[..., ::-1, ::-1]).sum((1, 2, 3), keepdims=True)) / 2
     )  # most real
     overlap, model = settled_overlap(samples, blades, poses, RADIUS)
-    values = as_parts(overlap.values)
-    coverage, distance = overlap.coverage, overlap.disc.distance
+    values, coverage, distance = overlap.values, overlap.coverage, overlap.distance
     emphasis = coverage * distance**2 * (distance <= RADIUS)
     free = emphasis * (1 - model.leverage)
     noise = ratio(free, coverage) * each_image(samples.noise**2 / 2, free)
     terms = (
-        emphasis * energy(model.remainder(values), 1),
+        emphasis * energy(model.remainder(values), ()),
         noise,
-        emphasis * energy(values, 1),
+        emphasis * energy(values, ()),
         free,
         free * emphasis,
     )

@@ -4,6 +4,8 @@ import numpy as np
 
 from mocostream.core.arrays import ratio
 
+OUTLIER_MISFIT = 2.0
+"""A blade loses weight once its residual is this many times the typical one."""
 OUTLIER_WEIGHT = 0.5
 """A shot of less weight is an outlier: it is never the reference, and its pose is not reported as motion."""
 GAIN_RANGE = 3

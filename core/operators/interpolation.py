@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from mocostream.core.arrays import Array, along_axes, namespace, on_host, scipy_module
+from mocostream.core.arrays import Array, add_at, along_axes, namespace, on_host, scipy_module
 from mocostream.core.operators.base import LinearOperator
 
 BLOCK = 2**16
@@ -129,17 +129,13 @@ class LinearInterpolation(LinearOperator):
 
     def add_adjoint(self, values: Array, image: Array) -> None:
         """Add the adjoint of `values` (*points) to one contiguous `image`."""
-        # SciPy's FFT gives a copy of its dtype, with which `add.at` is ten times slower. Views drop that.
-        values, flat = (each.reshape(-1).view(each.dtype.type) for each in (values, image))
-        parts = [(values, flat)]
-        if image.dtype.kind == "c" and not on_host(image):  # CuPy scatters real numbers only.
-            parts = [(values.real, flat.real), (values.imag, flat.imag)]
-        for (part, target), block in product(parts, self._blocks):
-            shares = [part[block]]
+        values, flat = values.reshape(-1), image.reshape(-1)
+        for block in self._blocks:
+            shares = [values[block]]
             for fraction in self._fractions:
                 shares = [side for share in shares for side in _divided(share, fraction[block])]
             for offset, share in zip(self._offsets, shares, strict=True):
-                np.add.at(target[offset:], self._cells[block], share)
+                add_at(flat[offset:], self._cells[block], share)
 
     def with_slopes(self, image: Array) -> tuple[Array, list[Array]]:
         """Give the values of one image, and their derivatives by each component of the positions."""

@@ -2,7 +2,9 @@
 
 from math import prod
 
-from mocostream.core.arrays import Array, namespace, scatter, scipy_module
+import numpy as np
+
+from mocostream.core.arrays import Array, namespace, phasor, scatter, scipy_module
 from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.operators.base import LinearMap, LinearOperator
@@ -28,9 +30,13 @@ class OffGridSampling(Nufft):
         """F^H diag(weights) F is Toeplitz: a convolution with the PSF on a grid of twice the size."""
         fft, shape, batch = scipy_module("fft", weights), self.shape, len(self.batch)
         axes = tuple(range(-len(shape), 0))
-        doubled = Nufft(tuple(2 * size for size in shape), self._cycles_per_pixel, batch=batch)
-        psf = doubled.adjoint(weights.reshape(self.batch + self.points))
-        spectrum = fft.fftn(fft.ifftshift(psf, axes), axes=axes).real.astype("complex64")
+        # The weights are real, so the PSF at -x is the conjugate of that at x, and x >= 0 tells all.
+        half = shape[-1] // 2 + 1
+        doubled = Nufft((*(2 * size for size in shape[:-1]), 2 * half), self._cycles_per_pixel, batch=batch)
+        ramp = phasor(2 * np.pi * half * self._cycles_per_pixel[..., 0])
+        psf = doubled.adjoint(weights.reshape(self.batch + self.points) * ramp)[..., : shape[-1] + 1]
+        spectrum = fft.irfftn(fft.ifftshift(psf, axes[:-1]).conj(), axes=axes, norm="forward")
+        spectrum = spectrum.astype("complex64")
 
         def convolve(images: Array) -> Array:
             # One axis at a time, so that no transform runs over padding alone.
@@ -84,8 +90,8 @@ class OnGridSampling(LinearOperator):
         return values.reshape(len(self._cells), -1, prod(last)).swapaxes(0, 1)
 
     def _spread(self, values: Array) -> Array:
-        images = len(self._cells)
-        return scatter(self._cells, values.astype("float32"), images * prod(self.shape)).reshape(images, -1)
+        images, values = len(self._cells), values.astype("float32").reshape(self._cells.shape)
+        return scatter(self._cells, values, images * prod(self.shape)).reshape(images, -1)
 
 
 def sampling(grid: Grid, k: Array, batch: int = 0) -> OnGridSampling | OffGridSampling | StackSampling:
@@ -95,6 +101,7 @@ def sampling(grid: Grid, k: Array, batch: int = 0) -> OnGridSampling | OffGridSa
         return StackSampling(
             grid, stacking, OffGridSampling(stacking.plane, stacking.paths), k.shape[batch:-1]
         )
-    steps = k * xp.asarray(grid.fov_mm[::-1], xp.float32)
-    on_grid = float(xp.abs(steps - xp.rint(steps)).max()) < 1e-3
+    fov_mm, points = xp.asarray(grid.fov_mm[::-1], xp.float32), k.reshape(-1, k.shape[-1])
+    trials = (some * fov_mm for some in (points[::97], points))  # a few points mostly settle it
+    on_grid = all(float(abs(steps - xp.rint(steps)).max()) < 1e-3 for steps in trials)
     return OnGridSampling(grid, k, batch) if on_grid else OffGridSampling(grid, k, batch=batch)

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 import pywt
 
-from mocostream.core.arrays import Array, along_axes, energy, namespace
+from mocostream.core.arrays import Array, energy, namespace
 from mocostream.core.solvers.differences import differences, divergence
 
 WAVELET = "bior4.4"
 """The thesis uses this wavelet. It is not orthogonal, so the way back is its inverse, not its adjoint."""
 COARSER_LEVEL_SHARE = 0.5
 """Each coarser level is shrunk by this share of the one before: it holds more signal and less noise."""
+BLOCK = 16
+"""A filter's banded matrix is applied in blocks of this many rows, which was the fastest."""
 
 
 def _within(size: Array, threshold: Array) -> Array:
@@ -24,47 +26,64 @@ def _within(size: Array, threshold: Array) -> Array:
     return threshold / namespace(size).maximum(size, threshold + 1e-30)
 
 
+class _Banded:
+    """This multiplies an axis by a square matrix that is mostly zeros, as a stack of small dense blocks."""
+
+    def __init__(self, matrix: np.ndarray, xp: Any) -> None:
+        blocks = np.pad(matrix, [(0, -len(matrix) % BLOCK), (0, 0)]).reshape(-1, BLOCK, len(matrix))
+        unused = ~blocks.any(1)
+        columns = unused.argsort(1, kind="stable")[:, : (~unused).sum(1).max()]
+        self._blocks = xp.asarray(np.take_along_axis(blocks, columns[:, None], 2), np.float32)
+        self._columns = xp.asarray(columns)
+
+    def times(self, images: Array, axis: int) -> Array:
+        """Multiply the last axis of real or complex images, and move it to `axis`."""
+        images = namespace(images).moveaxis(images, -1, axis)
+        before, (size, *after) = images.shape[:axis], images.shape[axis:]
+        windows = images.take(self._columns, axis).reshape(*before, *self._columns.shape, -1)
+        products = (self._blocks @ windows.view(np.float32)).view(images.dtype)
+        return products.reshape(*before, -1, *after)[(slice(None),) * axis + (slice(size),)]
+
+
 @lru_cache(64)
-def _filter_bank(size: int, xp: Any) -> tuple[Array, Array]:
-    """Give one periodic level along one axis as matrices: analysis, and the synthesis that inverts it."""
-    identity, zeros = np.eye(size), np.zeros((size // 2, size // 2))
-    analysis = np.vstack(pywt.dwt(identity, WAVELET, "periodization", axis=0))
-    half = np.eye(size // 2)
-    synthesis = np.hstack(
-        [pywt.idwt(*bands, WAVELET, "periodization", axis=0) for bands in ((half, zeros), (zeros, half))]
-    )
-    return tuple(xp.asarray(matrix, np.float32) for matrix in (analysis, synthesis))
+def _filter_bank(size: int, xp: Any) -> tuple[_Banded, _Banded]:
+    """Give one periodic level along one axis: analysis, and the synthesis that inverts it.
+
+    The approximation takes the even places, and the detail the odd ones.
+    """
+    identity = np.eye(size)
+    analysis = np.stack(pywt.dwt(identity, WAVELET, "periodization", axis=0), 1).reshape(size, size)
+    synthesis = pywt.idwt(identity[::2], identity[1::2], WAVELET, "periodization", axis=0)
+    return _Banded(analysis, xp), _Banded(synthesis, xp)
 
 
-def _shrink_levels(parts: Array, shape: tuple[int, ...], threshold: Array, levels: int) -> Array:
-    """`parts` is real (part, ..., *shape): the real part, and the imaginary one if there is any."""
-    xp, halved = namespace(parts), tuple(size // 2 for size in shape)
-    analysis, synthesis = zip(*(_filter_bank(size, xp) for size in shape), strict=True)
-    bands = along_axes(analysis, parts)
-    coarse = (..., *map(slice, halved))
-    approximation = bands[coarse].copy()
-    bands *= 1 - _within(xp.sqrt(energy(bands, 0)), threshold)
+def _transformed(image: Array, batch: int, inverse: bool) -> Array:
+    for size in image.shape[batch:][::-1]:
+        image = _filter_bank(size, namespace(image))[inverse].times(image, batch)
+    return image
+
+
+def _shrink_levels(image: Array, threshold: Array, levels: int, batch: int) -> Array:
+    bands, coarse = _transformed(image, batch, False), (..., *[slice(None, None, 2)] * (image.ndim - batch))
+    approximation = bands[coarse]
     if levels > 1:
-        approximation = _shrink_levels(approximation, halved, threshold * COARSER_LEVEL_SHARE, levels - 1)
+        approximation = _shrink_levels(approximation, threshold * COARSER_LEVEL_SHARE, levels - 1, batch)
+    bands = bands * (1 - _within(abs(bands), threshold)).astype(np.float32, copy=False)
     bands[coarse] = approximation
-    return along_axes(synthesis, bands)
+    return _transformed(bands, batch, True)
 
 
 def shrink_wavelets(image: Array, threshold: Array, iteration: int, levels: int = 3, batch: int = 0) -> Array:
-    """Soft-threshold the wavelet details of a real or complex image, with cycle spinning by iteration."""
+    """Soft-threshold the wavelet details of a float32 or complex64 image, with cycle spinning by
+    iteration.
+    """
     xp, shape = namespace(image), image.shape[batch:]
     axes = tuple(range(-len(shape), 0))
-    parts = xp.stack([image.real, image.imag]) if image.dtype.kind == "c" else image[None]
     if any(margins := [-size % 2**levels for size in shape]):
-        parts = xp.pad(parts, [(0, 0)] * (1 + batch) + [(0, margin) for margin in margins], "reflect")
+        image = xp.pad(image, [(0, 0)] * batch + [(0, margin) for margin in margins], "reflect")
     shift = [(iteration >> axis) + (iteration >> len(shape)) * (4 * axis + 6) for axis in range(len(shape))]
-    parts = _shrink_levels(xp.roll(parts, tuple(shift), axes), parts.shape[1 + batch :], threshold, levels)
-    parts = xp.roll(parts, tuple(-step for step in shift), axes)[(..., *map(slice, shape))]
-    if len(parts) == 1:
-        return parts[0]
-    result = xp.empty_like(image)
-    result.real, result.imag = parts
-    return result
+    image = _shrink_levels(xp.roll(image, tuple(shift), axes), threshold, levels, batch)
+    return xp.roll(image, tuple(-step for step in shift), axes)[(..., *map(slice, shape))]
 
 
 def shrink_total_variation(

@@ -10,7 +10,7 @@ Its normal matrix is banded but for the shared parameters, which a Schur complem
 """
 
 import numpy as np
-from scipy.linalg import cho_solve_banded, cholesky_banded
+import scipy
 
 from mocostream.core.arrays import Array, namespace, to_host
 
@@ -49,12 +49,12 @@ class PoseFit:
         bands[0, 1:, :6] += springs
         bands[0, :-1, :6] += springs
         bands[size, :-1, :6] = -springs
-        self._factor = cholesky_banded(bands.reshape(size + 1, -1), lower=True), True
+        self._factor = scipy.linalg.cholesky_banded(bands.reshape(size + 1, -1), lower=True), True
         self._pull = np.pad(np.diff(springs * steps, axis=0, prepend=0, append=0), [(0, 0), (0, size - 6)])
 
         whitened = (design / spreads[:, None]).reshape(-1, design.shape[2])
         links = np.pad(design / spreads[:, None] ** 2, [(0, 0), (6, 0), (0, 0)]).reshape(count * size, -1)
-        self._following = cho_solve_banded(self._factor, links, check_finite=False)
+        self._following = scipy.linalg.cho_solve_banded(self._factor, links, check_finite=False)
         self._covariance = np.linalg.inv(
             whitened.T @ whitened + np.eye(links.shape[1]) - links.T @ self._following
         )
@@ -64,7 +64,7 @@ class PoseFit:
         gradient = to_host(self._weighted @ residual.reshape(len(residual), -1, 1))[..., 0]
         gradient = (gradient + self._pull * with_springs).ravel()
         shared = self._covariance @ (gradient @ self._following)
-        own = cho_solve_banded(self._factor, gradient, check_finite=False)
+        own = scipy.linalg.cho_solve_banded(self._factor, gradient, check_finite=False)
         return (own + self._following @ shared).reshape(self._pull.shape), shared
 
     def explained(self, coefficients: np.ndarray) -> Array:

@@ -17,13 +17,11 @@ from mocostream.core.motion.head.scalp import cuts, outline
 from mocostream.core.motion.head.shading import gain_design, unshaded
 from mocostream.core.motion.head.slices import SliceSampling
 from mocostream.core.motion.head.volume import Volume, VolumePrior
-from mocostream.core.motion.weights import shot_weights
+from mocostream.core.motion.weights import OUTLIER_MISFIT, shot_weights
 
 GROUP_TOLERANCE = 0.008
 """Rotations that differ by less, in radians, count as one. The error all but cancels between the two cuts."""
 CG_STEPS = 3
-OUTLIER = 2.0
-"""A blade loses weight once its residual is this many times the typical one."""
 SEEN_WITHIN = 0.8
 """A blade has seen the tissue within this share of the slice spacing from its middle."""
 LEAST_SEEN = 0.6
@@ -50,7 +48,7 @@ def reslice(blades: StackBlades, alignment: Alignment, coarse: Volume, reference
     """Return the blades as if the head had left the pose `reference` only within their planes."""
     poses = compose(invert(reference), alignment.poses)
     flat = in_plane(poses, blades.heights_mm)
-    weights = shot_weights(np.sqrt(_relative_to_neighbours(alignment.residuals, blades)), OUTLIER)
+    weights = shot_weights(np.sqrt(_relative_to_neighbours(alignment.residuals, blades)), OUTLIER_MISFIT)
     weights *= 1 - SPIN_HISTORY * _new_tissue(blades, poses)
     even = replace(
         blades,

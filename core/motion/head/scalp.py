@@ -7,6 +7,7 @@ displacement of its own, which leaves the poses to the water within.
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
+from mocostream.core.fourier import blurred
 from mocostream.core.motion.head.slices import VolumeGrid
 
 DEPTHS_MM = (6, 11, 16)
@@ -24,7 +25,7 @@ def cuts(grid: VolumeGrid, planes: Array, heights_mm: np.ndarray) -> Array:
 
 def outline(grid: VolumeGrid, images: Array) -> Array:
     """Return from 0 to 1 where (height, y, x) images hold tissue."""
-    xp, smooth = namespace(images), _blurred(grid, images, 3)
+    xp, smooth = namespace(images), blurred(images, 3 / grid.plane.spacing_mm[0])
     typical = xp.median(smooth[smooth >= 0.1 * smooth.max()]) if smooth.max() > 0 else smooth.max()
     return (ratio(smooth, 0.25 * typical) - 0.5).clip(0, 1)
 
@@ -33,16 +34,9 @@ def outer_layers(grid: VolumeGrid, planes: Array) -> list[Array]:
     """Return, for each of `DEPTHS_MM`, the volume with all deeper tissue left out."""
     xp, heights_mm = namespace(planes), np.arange(2 * grid.waves) * grid.period_mm / (2 * grid.waves)
     images = cuts(grid, planes, heights_mm)
-    covered = _blurred(grid, outline(grid, images), PROBE_MM).clip(1e-4, 1 - 1e-4)
+    covered = blurred(outline(grid, images), PROBE_MM / grid.plane.spacing_mm[0]).clip(1e-4, 1 - 1e-4)
     depth_mm = PROBE_MM * scipy_module("special", planes).ndtri(covered)
     analysis = grid.synthesis(heights_mm).conj().T / grid.waves
     analysis[0] /= 2
     layers = [images * (0.5 + (deepest - depth_mm) / FADE_MM).clip(0, 1) for deepest in DEPTHS_MM]
     return [xp.tensordot(xp.asarray(analysis), layer, 1) for layer in layers]
-
-
-def _blurred(grid: VolumeGrid, images: Array, width_mm: float) -> Array:
-    xp, places = namespace(images), np.arange(images.shape[-1]) * grid.plane.spacing_mm[0]
-    kernel = np.exp(-(((places[:, None] - places) / width_mm) ** 2) / 2).clip(1e-9)
-    kernel = xp.asarray(kernel / kernel.sum(1).max(), np.float32)
-    return kernel @ images @ kernel

@@ -7,6 +7,7 @@ from u to p is brighter by exp(S(p) - S(u)), which over each blade is again a po
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace
+from mocostream.core.blades.shading import monomials
 from mocostream.core.fourier import centred
 from mocostream.core.motion.head.blades import StackBlades, images_of, values_of
 from mocostream.core.motion.head.geometry import rotation_matrices
@@ -18,19 +19,11 @@ UNIT_MM, RIM_MM = 80, 104
 """Places count in the first length. Beyond the second, which no head reaches, a gain keeps its value."""
 
 
-def _monomials(x: Array, y: Array, degree: int) -> Array:
-    xs, ys = [x * 0 + 1], [y * 0 + 1]
-    for _ in range(degree):
-        xs.append(xs[-1] * x)
-        ys.append(ys[-1] * y)
-    return namespace(x).stack([xs[i] * ys[j] for i in range(degree + 1) for j in range(degree + 1 - i)])
-
-
 def gain_basis(places_mm: Array) -> Array:
     """Return the (term, ...) polynomials at (..., 2) places. The first is the constant."""
     xp, (x, y) = namespace(places_mm), (places_mm[..., 0], places_mm[..., 1])
     scale = 1 / UNIT_MM / xp.maximum(xp.hypot(x, y) / RIM_MM, 1)
-    return _monomials(x * scale, y * scale, DEGREE)
+    return monomials(x * scale, y * scale, DEGREE)
 
 
 _PROBES = turn(np.array([[[25.0, 0]], [[65, 0]], [[98, 0]]]), np.arange(13) * 2 * np.pi / 13).reshape(-1, 2)
@@ -45,8 +38,8 @@ def gain_design(blades: StackBlades, poses: np.ndarray) -> np.ndarray:
 
     def terms(points: np.ndarray) -> np.ndarray:
         x, y, z = np.moveaxis(points / UNIT_MM, -1, 0)
-        plane = _monomials(x, y, DEGREE + 1)
-        return np.concatenate([plane, plane * z, _monomials(x, y, DEGREE) * z**2])
+        plane = monomials(x, y, DEGREE + 1)
+        return np.concatenate([plane, plane * z, monomials(x, y, DEGREE) * z**2])
 
     return ((terms(here) - terms(origin)) @ _FIT).transpose(1, 2, 0)
 

@@ -1,12 +1,10 @@
-"""The schedule of work on a stack: a quick pose for each repetition, and a joint fit once it is called
-for.
-"""
+"""The schedule of work on a stack: a quick pose for each repetition, and a joint fit if need be."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import median_filter
+import scipy
 
 from mocostream.core.motion.head.alignment import IN_MM, Alignment, first_volume, gauss_newton
 from mocostream.core.motion.head.blades import StackBlades
@@ -73,7 +71,7 @@ class HeadTracker:
             before = self.poses[self._rounds[-1]]
             poses = self.poses[-1] + 0 * poses
             if len(before) == len(poses) and blades.shots[new].all():
-                poses[:, IN_PLANE] = before[:, IN_PLANE] + median_filter(
+                poses[:, IN_PLANE] = before[:, IN_PLANE] + scipy.ndimage.median_filter(
                     steps_in_plane, (5, 1), mode="mirror"
                 )
             for _ in range(TRACKING_STEPS):

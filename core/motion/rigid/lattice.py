@@ -1,7 +1,8 @@
 """A lattice of poses, and how well each of them explains a shot."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cache
+from math import prod
 
 import numpy as np
 
@@ -58,8 +59,20 @@ class Lattice:
 
 
 def cheapest(costs: Array) -> State:
-    a, y, x = np.unravel_index(int(costs.argmin()), costs.shape)
-    return int(a), int(y), int(x)
+    rest, x = divmod(int(costs.argmin()), costs.shape[2])
+    return *divmod(rest, costs.shape[1]), x
+
+
+@cache
+def _differences(shape: tuple[int, ...]) -> np.ndarray:
+    """Give the matrix that takes a block of 3 or 1 values along each axis to its slope and its curvature."""
+    stencils = np.array([[0, 1, 0], [-0.5, 0, 0.5], [1, -2, 1]])
+    steps = np.eye(3, dtype=int)[np.array(shape) == 3]
+    orders = [*steps, *(a + b for a in steps for b in steps)]
+    rows = [
+        [stencils[n] if size == 3 else [1] for n, size in zip(each, shape, strict=True)] for each in orders
+    ]
+    return np.reshape([np.einsum("i,j,k", *row) for row in rows], (len(rows), prod(shape)))
 
 
 def vertex(errors: np.ndarray, state: State) -> np.ndarray:
@@ -67,16 +80,11 @@ def vertex(errors: np.ndarray, state: State) -> np.ndarray:
 
     It stays where it is along an axis whose end it has reached.
     """
-    free = [axis for axis in range(3) if 0 < state[axis] < errors.shape[axis] - 1]
-
-    def at(step: np.ndarray) -> float:
-        return float(errors[tuple(state + step)])
-
-    steps, here, result = np.eye(3, dtype=int)[free], float(errors[state]), np.array(state, float)
-    slope = [(at(a) - at(-a)) / 2 for a in steps]
-    curvature = np.diag([at(a) - 2 * here + at(-a) for a in steps])
-    for (i, a), (j, b) in combinations(enumerate(steps), 2):
-        curvature[i, j] = curvature[j, i] = (at(a + b) - at(a - b) - at(b - a) + at(-a - b)) / 4
-    if free and np.linalg.eigvalsh(curvature)[0] > 0:
-        result[free] -= np.linalg.solve(curvature, slope).clip(-1, 1)
+    free = [0 < index < size - 1 for index, size in zip(state, errors.shape, strict=True)]
+    block = errors[tuple(slice(index - f, index + f + 1) for index, f in zip(state, free, strict=True))]
+    result, count, differences = np.array(state, float), sum(free), _differences(block.shape) @ block.ravel()
+    if count:
+        curvatures, axes = np.linalg.eigh(differences[count:].reshape(count, count))
+        if curvatures[0] > 0:
+            result[free] -= (axes @ (differences[:count] @ axes / curvatures)).clip(-1, 1)
     return result

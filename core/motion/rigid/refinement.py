@@ -13,16 +13,14 @@ import numpy as np
 from mocostream.core.arrays import Array, energy, namespace, ratio, scipy_module, to_host
 from mocostream.core.batching import Batchable, in_batch
 from mocostream.core.blades import shading
-from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.motion.overlap import (
     RIM,
     Overlap,
     PointwiseFit,
-    as_parts,
     no_spectra,
     regularised_fit,
 )
-from mocostream.core.motion.weights import OUTLIER_WEIGHT, line_gains, shot_weights
+from mocostream.core.motion.weights import OUTLIER_MISFIT, OUTLIER_WEIGHT, line_gains, shot_weights
 from mocostream.core.operators.interpolation import LinearInterpolation
 from mocostream.core.poses import compose, displacement_mm, invert
 from mocostream.core.samples import Samples
@@ -34,8 +32,6 @@ CG_STEPS = 8
 """More steps changed no simulated image."""
 SETTLED_PX = 0.1
 """After a step this small, the error that remains is a small fraction of it."""
-OUTLIER_MISFIT = 2.0
-"""A blade loses weight once its residual is this many times the typical one."""
 HARMLESS_MISFIT = 0.02
 """A relative residual below this never counts against a blade."""
 FIRST_DEVIATIONS = (0.05, 0.2, 0.1, 0.1)
@@ -68,7 +64,7 @@ class BladeFit(Batchable):
     blade_deviations: np.ndarray
     """The spacing and a coefficient of shading have about these two sizes."""
     spectra: Array
-    """These are the (term, y, x) X_c of `core.motion.overlap`, on a raster of any size."""
+    """These are the (term, point) X_c of `core.motion.overlap`, on a disc of any size."""
 
     @staticmethod
     def first(samples: Samples) -> "BladeFit":
@@ -121,26 +117,29 @@ def _gain_changes(overlap: Overlap, weights: Array, lines: int) -> np.ndarray:
 
     Energies are compared, which neither fat nor a wrong shift can lower.
     """
-    xp, squares, total = namespace(weights), energy(overlap.values, ()), weights.sum(1, keepdims=True)
-    mean = ratio((weights * squares).sum(1, keepdims=True), total)
-    shared = weights * (1 - ratio(weights, total))
-    rows = LinearInterpolation(abs(overlap.across)[None], ((lines + 1) // 2,), batch=1)
+    xp, squares = namespace(weights), energy(overlap.values, ())
+    total, sums = overlap.strips.forward(overlap.strips.adjoint(xp.stack([weights, weights * squares])))
+    mean, shared = ratio(sums, total), weights * (1 - ratio(weights, total))
+    rows = LinearInterpolation(overlap.across[None], ((lines + 1) // 2,), batch=1)
     own, others = to_host(rows.adjoint(xp.stack([shared * squares, shared * mean]))).astype(float)
     change = line_gains(own, others) ** 0.5
     return (change / change[:, :1])[:, abs(np.arange(lines) - lines // 2).clip(max=change.shape[1] - 1)]
 
 
-def _slopes(overlap: Overlap, spectrum: Array) -> Array:
-    """Give (image, part, parameter, point) how the object's spectrum changes with a pose, strains
-    and shading.
+def _slopes(overlap: Overlap, spectrum: Array, fixed: bool) -> Array:
+    """Give how the object's (image, point) spectrum changes with a pose, three strains and the shading.
+
+    The result is real (image, shot, place and part, parameter). A pose that is `fixed` changes nothing.
     """
     xp, fft, disc = namespace(spectrum), scipy_module("fft", spectrum), overlap.disc
     factors = [disc.grid.positions(xp), fft.fftshift(shading.basis(disc.grid.shape, xp), (1, 2))]
-    products = disc.pack(to_kspace(xp.concatenate(factors) * to_image(disc.unpack(spectrum)).real[:, None]))
-    (kx, ky), (by_x, by_y) = disc.k.T, products[:, :2].swapaxes(0, 1)
-    by_pose = [kx * spectrum, ky * spectrum, ky * by_x - kx * by_y]
-    by_strain = [kx * by_x, ky * by_y, ky * by_x + kx * by_y]
-    return as_parts(xp.concatenate([xp.stack(by_pose + by_strain, 1) * (-2j * np.pi), products[:, 2:]], 1))
+    products = disc.spectrum(xp.concatenate(factors)[:, None] * disc.image(spectrum))
+    (kx, ky), (by_x, by_y) = disc.k.T * (-2j * np.pi), products[:2]
+    by_pose = xp.stack([kx * spectrum, ky * spectrum, ky * by_x - kx * by_y]) * (not fixed)
+    by_strain = xp.stack([kx * by_x, ky * by_y, ky * by_x + kx * by_y])
+    slopes = xp.concatenate([by_pose, by_strain, products[2:]]).view(np.float32)
+    by_cell = xp.ascontiguousarray(slopes.reshape(len(slopes), -1).T).reshape(-1, 2 * len(slopes))
+    return by_cell.take(overlap.strips.cells, 0).reshape(*overlap.values.shape[:2], -1, len(slopes))
 
 
 def _step(
@@ -160,22 +159,18 @@ def _step(
     mixing, priors, present = (
         xp.asarray(each, np.float32) for each in (mixing, 0.5 / deviations[:, None] ** 2, present)
     )
-    transposed = xp.ascontiguousarray(slopes.swapaxes(2, 3))
 
     def effect(step: Array) -> Array:
-        return (step[:, :, None] @ mixing).swapaxes(1, 2) @ slopes
+        return (slopes @ (step[:, :, None] @ mixing).swapaxes(2, 3))[..., 0].view(np.complex64)
 
     def gradient(changes: Array) -> Array:
-        return (mixing @ ((precision[:, None] * model.remainder(changes)) @ transposed).sum(1)[..., None])[
-            ..., 0
-        ]
+        weighted = (precision * model.remainder(changes)).view(np.float32)
+        return (mixing @ (weighted[:, :, None] @ slopes).swapaxes(2, 3))[..., 0]
 
-    # Each blade's own normal equations precondition those of all. Every third point tells enough of them.
-    some = transposed[:, :, ::3]
-    weighted = (3 * precision[:, None, :, None, ::3] * some.swapaxes(2, 3)[:, :, None]).reshape(
-        images, 2, -1, some.shape[2]
-    )
-    blocks = mixing @ (weighted @ some).sum(1).reshape(images, shots, count + 2, -1) @ mixing.swapaxes(2, 3)
+    # Each blade's own normal equations precondition those of all. Every third value tells enough of them.
+    some = slopes[:, :, ::3]
+    blocks = (some * (3 * precision).repeat(2, 2)[:, :, ::3, None]).swapaxes(2, 3) @ some
+    blocks = mixing @ blocks @ mixing.swapaxes(2, 3)
     blocks += xp.eye(count, dtype=np.float32) * (1e-5 * blocks + priors[..., None])
     inverse = xp.linalg.inv(blocks.astype(float)).astype(np.float32)
     rhs = gradient(values) + priors * present
@@ -197,29 +192,28 @@ def gauss_newton(samples: Samples, fit: BladeFit, *, radius: int, fixed: bool = 
     """
     xp, overlap = namespace(samples.data), overlap_of(samples, fit, radius)
     model, precision, power = regularised_fit(overlap, fit.weights, samples.noise, fit.deviations)
-    values, distance = as_parts(overlap.values), overlap.disc.distance
-    inside = ((radius + RIM - distance) / (RIM + 1)).clip(0, 1)
-    slopes = _slopes(overlap, model.coefficients(values)[:, 0])
-    slopes[:, :, :3] *= not fixed
-    step, effect = _step(
-        model, values, precision * inside, slopes, np.array([blade.angle for blade in samples.blades]), fit
-    )
-    values -= effect
-    coefficients, squares = model.coefficients(values), energy(model.remainder(values), 1)
+    values, distance, at_places = overlap.values, overlap.distance, overlap.strips.forward
+    inside = ((radius + RIM - overlap.disc.distance) / (RIM + 1)).clip(0, 1) + 0 * power
+    slopes = _slopes(overlap, model.coefficients(values)[0], fixed)
+    angles = np.array([blade.angle for blade in samples.blades])
+    step, effect = _step(model, values, precision * at_places(inside), slopes, angles, fit)
+    values = values - effect
+    coefficients, squares = model.coefficients(values), energy(model.remainder(values), ())
 
     # A point tells of the model's error as far as that outweighs the noise there.
     noise = xp.asarray(samples.noise[:, None, None] ** 2 / 2, np.float32)
-    telling = precision * power * (distance < radius)
+    relative = precision * at_places(power)
+    telling = relative * (distance < radius)
     free = (1 - model.leverage) * telling
     error = ratio(
         (telling * precision * squares - free * precision * (noise + overlap.uncertainty)).sum((1, 2)),
-        (free * precision * power).sum((1, 2)),
+        (free * relative).sum((1, 2)),
     )
     sizes = ratio(
         (ratio(energy(coefficients, ()), power) * inside).sum(2), (model.determined * inside).sum(2)
-    )
+    ).T
     shared = overlap.coverage * distance * (distance <= samples.mask.shape[-2] / 2 + 2)
-    misfits = ratio((shared * squares).sum(2), (shared * energy(values, 1)).sum(2))
+    misfits = ratio((shared * squares).sum(2), (shared * energy(values, ())).sum(2))
     learnt = to_host(xp.concatenate([error[:, None], sizes[:, 1:], misfits], 1)).astype(float).clip(0) ** 0.5
 
     step, terms = to_host(step).astype(float), sizes.shape[1]
@@ -230,13 +224,13 @@ def gauss_newton(samples: Samples, fit: BladeFit, *, radius: int, fixed: bool = 
     spread = np.sqrt(np.average(variances, 1, np.stack([(weights >= OUTLIER_WEIGHT) + 1e-9] * 2, -1)))
     if radius > FIRST_RADIUS:
         spread[:, 0] *= spread[:, 0] > LEAST_SPACING_ERROR
-    counted = overlap.coverage * inside * (distance > 3) * xp.asarray(weights[..., None], np.float32)
+    counted = overlap.coverage * (distance > 3) * xp.asarray(weights[..., None], np.float32)
     return BladeFit(
         compose(step[..., :3], fit.poses),
         weights,
         polynomials,
         spacing,
-        fit.gains * _gain_changes(overlap, ratio(counted, power), fit.gains.shape[1]),
+        fit.gains * _gain_changes(overlap, counted * at_places(ratio(inside, power)), fit.gains.shape[1]),
         learnt[:, :terms].clip(LEAST_DEVIATION),
         (1.5 * spread).clip((1e-5, LEAST_DEVIATION), MOST_BLADE_DEVIATIONS),
         overlap.spectra(coefficients),
@@ -247,7 +241,7 @@ def refit(samples: Samples, fit: BladeFit, *, radius: int) -> BladeFit:
     """Improve the spectra of a batch of images, and nothing else."""
     overlap = overlap_of(samples, fit, radius)
     model = regularised_fit(overlap, fit.weights, samples.noise, fit.deviations)[0]
-    return replace(fit, spectra=overlap.spectra(model.coefficients(as_parts(overlap.values))))
+    return replace(fit, spectra=overlap.spectra(model.coefficients(overlap.values)))
 
 
 def radii_for(samples: Samples, wanted: int) -> list[int]:

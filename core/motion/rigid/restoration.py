@@ -11,7 +11,7 @@ from mocostream.core.fourier import centred
 from mocostream.core.motion.blade_misfit import blade_misfit
 from mocostream.core.motion.misfit import RADIUS
 from mocostream.core.motion.models import HEAD_RADIUS
-from mocostream.core.motion.overlap import RIM, central_shape, predicted_terms, regularised_fit
+from mocostream.core.motion.overlap import RIM, predicted_decay, regularised_fit
 from mocostream.core.motion.rigid.refinement import (
     FIRST_RADIUS,
     BladeFit,
@@ -80,7 +80,7 @@ def restore(
     """Give the (shot, 3) poses of the water, exactly 0 if a `final` fit shows no motion beyond chance."""
     angles = np.array([blade.angle for blade in samples.blades])
     if not (final and _is_still(samples, fit, reference, angles)):
-        return _restore(samples, fit, radius, reference, fixed=False)
+        return _restore(samples, fit, radius, reference, fixed=False, final=final)
     fit = replace(fit, poses=0 * fit.poses)
     for _ in range(2):
         fit = in_batch(refit, samples.central(radius + RIM + 3), fit, radius=radius)
@@ -141,7 +141,7 @@ def _fitted(samples: Samples, fit: BladeFit) -> tuple[BladeFit, int]:
 
 
 def _restore(
-    samples: Samples, fit: BladeFit, radius: int, reference: int, fixed: bool
+    samples: Samples, fit: BladeFit, radius: int, reference: int, fixed: bool, final: bool = True
 ) -> tuple[np.ndarray, Physics]:
     poses, fat_mm, decay = fit.poses, np.zeros(()), float(fit.deviations[2:].max())
     angles = np.array([blade.angle for blade in samples.blades])
@@ -154,7 +154,7 @@ def _restore(
 
     fit = replace(fit, shading=_shading_by_pose(fit, reference, samples.grid.fov_mm[0]))
     blades = in_batch(_at_echo_time, samples, fit, radius=radius, decays=decay > LEAST_DECAY)
-    if abs(fat_mm) > FAT_SHARE * samples.chemical_shift_mm > 0:
+    if final and abs(fat_mm) > FAT_SHARE * samples.chemical_shift_mm > 0:
         weighted = replace(samples.weighted(fit.weights), data=blades[None])
         blades = in_batch(without_fat_shift, weighted, poses, np.copysign(samples.chemical_shift_mm, fat_mm))
         if not fixed:
@@ -230,6 +230,4 @@ def _at_echo_time(samples: Samples, fit: BladeFit, *, radius: int, decays: bool)
     blades = levelled(samples, fit)
     if not decays:
         return blades
-    shape = central_shape(samples, radius)
-    terms = predicted_terms(fit.spectra, samples, fit.poses, shape)[:, 2:].sum(1)
-    return blades - centred(terms, blades.shape[-2:])
+    return blades - centred(predicted_decay(fit.spectra, samples, fit.poses, radius), blades.shape[-2:])

@@ -9,6 +9,7 @@ import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, scipy_module, to_host
 from mocostream.core.batching import each_image
+from mocostream.core.fourier import blurred
 from mocostream.core.grid import Grid
 from mocostream.core.operators.density import density_compensation
 from mocostream.core.operators.sampling import OffGridSampling
@@ -32,7 +33,7 @@ def _depths(smooth: np.ndarray, grid: Grid) -> np.ndarray:
     ndimage = scipy_module("ndimage", smooth)
     tissue = smooth.clip(0)
     near, overall = (
-        ndimage.gaussian_filter([tissue**2, tissue], (0, *[SHADING_MM / grid.spacing_mm[0]] * 2)),
+        blurred(np.stack([tissue**2, tissue]), SHADING_MM / grid.spacing_mm[0]),
         ratio(energy(tissue), tissue.sum()),
     )
     level = np.minimum(ratio(*near).clip(DARKEST_SHARE * overall), overall)

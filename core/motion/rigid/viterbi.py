@@ -10,28 +10,40 @@ from mocostream.core.batching import in_batch
 from mocostream.core.motion.rigid.lattice import State, cheapest
 
 
-def _window_minimum(costs: Array, axis: int, reach: int) -> Array:
-    """Replace each entry by the least within `reach` steps along `axis`."""
-    xp, least = namespace(costs), costs.copy() if reach else costs
-    for step in range(1, reach + 1):
-        later, earlier = ((slice(None),) * axis + (part,) for part in (slice(step, None), slice(-step)))
-        xp.minimum(least[later], costs[earlier], out=least[later])
-        xp.minimum(least[earlier], costs[later], out=least[earlier])
-    return least
+def _widened(costs: Array, stride: int) -> Array:
+    """Give the least of each entry and its neighbours `stride` places away, for all that have both."""
+    xp = namespace(costs)
+    pairs = xp.minimum(costs[:, :-stride], costs[:, stride:])
+    return xp.minimum(pairs[:, :-stride], pairs[:, stride:])
+
+
+def _within_reach(costs: Array, reach: int, ceiling: float) -> Array:
+    """Give for (image, rotation, y, x) states the least cost within `reach`, or `ceiling` if that is less.
+
+    The tables are padded and flattened, so that every operation runs over contiguous memory.
+    """
+    xp, (images, turns, height, width) = namespace(costs), costs.shape
+    row, plane = width + reach, (width + reach) * (height + reach)
+    padded = xp.full((images, turns + 2 * reach + 2, height + reach, row), ceiling, costs.dtype)
+    padded[:, reach + 1 : reach + 1 + turns, :height, :width] = costs
+    flat = padded.reshape(images, -1)
+    for _ in range(reach):
+        flat = _widened(flat, plane)
+    # A disc is a stack of rows, which widen toward its middle.
+    least, start, widened = xp.full((images, turns * plane), ceiling, costs.dtype), plane, 0
+    for y in range(reach, -1, -1):
+        for _ in range(isqrt(reach**2 - y**2) - widened):
+            flat, start, widened = _widened(flat, 1), start - 1, widened + 1
+        for first in {start - y * row, start + y * row}:
+            xp.minimum(least, flat[:, first : first + turns * plane], out=least)
+    return least.reshape(images, turns, -1, row)[..., :height, :width]
 
 
 def _forward(
     errors: Array, before: Array | None, *, reach: int, jump_cost: float
 ) -> tuple[Array, np.ndarray]:
-    """Give the cost of the cheapest path to each state of a batch of tables, on their device and
-    on the host.
-    """
-    xp, least = namespace(errors), 0 if before is None else jump_cost
-    if before is not None:
-        turned = _window_minimum(before, 1, reach)
-        for x, y in {isqrt(reach**2 - y**2): y for y in range(reach + 1)}.items():  # a disc, as rectangles
-            least = xp.minimum(_window_minimum(_window_minimum(turned, 2, y), 3, x), least)
-    costs = errors + least
+    """Give the cost of the cheapest path to each state of a batch of tables, on their device and the host."""
+    costs = errors + (0 if before is None else _within_reach(before, reach, jump_cost))
     costs -= costs.min((1, 2, 3), keepdims=True)
     return costs, to_host(costs)
 

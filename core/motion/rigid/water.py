@@ -14,11 +14,11 @@ import numpy as np
 
 from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, scipy_module, to_host
 from mocostream.core.batching import each_image
-from mocostream.core.fourier import to_image
+from mocostream.core.fourier import blurred
 from mocostream.core.grid import Grid
 from mocostream.core.motion.blade_misfit import settled_overlap
 from mocostream.core.motion.models import HEAD_RADIUS
-from mocostream.core.motion.overlap import ALONG, Overlap, PointwiseFit, as_parts
+from mocostream.core.motion.overlap import ALONG, Overlap, PointwiseFit
 from mocostream.core.samples import Samples
 
 EDGE_WIDTH = 1 / 64
@@ -54,23 +54,18 @@ class Edges:
         """Give the edges as they are once each image's blades are moved by `shift_mm` along
         their readouts.
         """
-        xp, disc, ndimage = namespace(overlap.values), overlap.disc, scipy_module("ndimage", overlap.values)
+        xp, disc = namespace(overlap.values), overlap.disc
         radians_per_mm = 2 * np.pi * ALONG / disc.grid.fov_mm[0]
         moved = overlap.values * phasor(
-            overlap.terms[:, 1] * each_image(radians_per_mm * shift_mm, overlap.values)
+            overlap.terms[1] * each_image(radians_per_mm * shift_mm, overlap.values)
         )
-        spectra = model.coefficients(as_parts(moved))[:, :2] * xp.asarray(
-            [[1], [1j / radians_per_mm]], np.complex64
-        )
+        spectra = model.coefficients(moved)[:2] * xp.asarray([[[1]], [[1j / radians_per_mm]]], np.complex64)
         window = xp.cos(np.pi / 2 * (disc.distance / min(radius, disc.radius)).clip(0, 1)).clip(0) ** 1.5
         window *= xp.sqrt(disc.distance)  # shading mimics the coarsest displacements
-        # The two components of a gradient travel as the real and the imaginary part of one image.
-        kx, ky = disc.grid.frequencies(xp)
-        gradients = to_image(disc.unpack(spectra * window) * (1j * kx - ky))
-        plain, displaced = gradients[:, 0], gradients[:, 1]
-        products = xp.stack([energy(plain, ()), (plain.conj() * displaced).real, energy(displaced, ())])
-        sums = ndimage.gaussian_filter(products, (0, 0, *[EDGE_WIDTH * disc.grid.shape[0]] * 2))
-        brightness = abs(to_image(disc.unpack(spectra[:, 0] * xp.exp(-((disc.distance / 12) ** 2)))))
+        plain, displaced = disc.image(spectra[:, None] * (1j * disc.k.T[:, None] * window))
+        products = xp.stack([plain * plain, plain * displaced, displaced * displaced]).sum(1)
+        sums = blurred(products, EDGE_WIDTH * disc.grid.shape[0])
+        brightness = abs(disc.image(spectra[0] * xp.exp(-((disc.distance / 12) ** 2))))
         return Edges(sums[0], sums[1], sums[2], brightness)
 
     @property
