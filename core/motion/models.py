@@ -31,6 +31,8 @@ R = TypeVar("R")
 
 HEAD_RADIUS = 0.4
 """A head fills a disc of about this radius, as a share of the field of view."""
+SMALL_GAP = 0.04
+"""Where blades miss less than this share of k-space, a second CG step improved no simulated image."""
 
 
 class MotionModel(ABC):
@@ -131,6 +133,15 @@ def _misfit(model: MotionModel, samples: Samples) -> Misfit:
     return least_misfit(model.problem(samples, coarse), samples.noise)
 
 
+def _uncovered(
+    samples: Samples, turns: np.ndarray | float, chosen: np.ndarray | slice = slice(None)
+) -> float:
+    """Give the share of k-space between the `chosen` blades, if the object has turned by (shot,) `turns`."""
+    blade, angles = samples.blades[0].grid, np.array([each.angle for each in samples.blades])
+    width = 2 * blade.shape[0] / blade.fov_mm[0] * samples.grid.spacing_mm[0]
+    return uncovered_share((angles - turns)[chosen], width)
+
+
 @dataclass(frozen=True, eq=False)
 class RigidMotion(MotionModel, Batchable):
     """Each shot has a pose in the plane.
@@ -158,6 +169,11 @@ class RigidMotion(MotionModel, Batchable):
         encoding = sampling(grid, k, batch) @ coil_operator(samples, grid)
         return LeastSquares(grid, encoding, data, k, mask, batch)
 
+    def solve(self, samples: Samples, solver: Solver, start: AdmmState | None = None) -> AdmmState:
+        if samples.blades and not solver.cg_steps and _uncovered(samples, self.poses[:, 2]) < SMALL_GAP:
+            solver = replace(solver, cg_steps=1)
+        return super().solve(samples, solver, start)
+
     def fields(self, grid: Grid) -> Array:
         return pose_fields(self.poses, grid)
 
@@ -171,10 +187,9 @@ class RigidMotion(MotionModel, Batchable):
     def gap(self, samples: Samples, weights: np.ndarray) -> float:
         if not samples.blades:
             return 0
-        blade, angles = samples.blades[0].grid, np.array([each.angle for each in samples.blades])
-        width = 2 * blade.shape[0] / blade.fov_mm[0] * samples.grid.spacing_mm[0]
-        inliers = (angles - self.poses[:, 2])[weights >= OUTLIER_WEIGHT]
-        return max(uncovered_share(inliers, width) - uncovered_share(angles, width), 0)
+        return max(
+            _uncovered(samples, self.poses[:, 2], weights >= OUTLIER_WEIGHT) - _uncovered(samples, 0), 0
+        )
 
     def still(self) -> "RigidMotion":
         return RigidMotion(0 * self.poses)

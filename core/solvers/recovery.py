@@ -22,7 +22,7 @@ class Solver:
     prior: Literal["wavelet", "total_variation"] = "wavelet"
     strength: float = 1.0
     iterations: int = 8
-    cg_steps: int = 2
+    cg_steps: int | None = None
     penalty: float = 0.1
 
     def solve(
@@ -47,5 +47,5 @@ class Solver:
         threshold = self.strength * THRESHOLD_PER_NOISE[self.prior] * noise
         remaining = self.iterations - (start.iterations if start else 0)
         return admm(
-            problem.normal, rhs, prox, threshold, self.penalty, remaining, self.cg_steps, start, batch
+            problem.normal, rhs, prox, threshold, self.penalty, remaining, self.cg_steps or 2, start, batch
         )
