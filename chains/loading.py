@@ -67,6 +67,9 @@ def _build(name: str, description: Description, overrides: Sequence[str], truste
             raise Refusal(f"{entry.place}: a parameter of {entry.gadget} is given twice")
     for override in (*description.overrides, *map(_parse_override, overrides)):
         _apply(override, entries)
+    for entry in entries:
+        for shared in gadget_class(entry.gadget).shares:
+            entry.settings[:0] = [each for other in entries for each in other.settings if each.name == shared]
     gadgets = tuple(_instantiate(entry, trusted) for entry in entries)
     _check_order(entries, gadgets)
     return Chain(name, description.summary, tuple(entry.gadget for entry in entries), gadgets)

@@ -10,7 +10,7 @@ gadgets:
   - unfold_blades
   - track_viterbi
   - combine_coils
-  - refine_poses
   - align_head
+  - refine_poses
   - preview
   - recover

@@ -28,6 +28,8 @@ class Gadget(BaseModel):
     gives: ClassVar[tuple[str, ...]] = ()
     precedes: ClassVar[tuple[str, ...]] = ("images",)
     """No earlier gadget may have given these, because this one would come too late."""
+    shares: ClassVar[tuple[str, ...]] = ()
+    """Unless they are set, these parameters take what the chain sets for another gadget under that name."""
     per_image: ClassVar[bool] = True
     """If so, the gadget is called once for each image, and sees that image's messages alone."""
     estimates_motion: ClassVar[bool] = False

@@ -154,6 +154,8 @@ class Status(Enum):
     PROVISIONAL = auto()
     SETTLED = auto()
     """Only the last shot is missing, and the others are nearly final, so recovery can start ahead."""
+    DEFERRED = auto()
+    """The head has left its planes. The stack gives the last estimate, so no slice need refine this one."""
     FINAL = auto()
     FAILED = auto()
     """A gadget has failed. The estimate holds no shots, no other follows, and the image stays uncorrected."""

@@ -14,7 +14,6 @@ from mocostream.core.motion.head.model import SliceOfHead
 from mocostream.core.motion.head.reslicing import reslice
 from mocostream.core.motion.head.tracking import ADVANCE, FINE, SEARCH, HeadTracker
 from mocostream.core.motion.models import RigidMotion
-from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.gadgets.messages import EndOfImage, Key, Message, Motion, Shot, Status
 from mocostream.gadgets.motion._parallel_slices import ParallelSlices
 
@@ -32,9 +31,10 @@ class Phase(Enum):
 
 
 class HeadStack:
-    """`widest_spacing` counts in slice thicknesses."""
+    """`widest_spacing` counts in slice thicknesses, and `reference` in repetitions."""
 
-    def __init__(self, first: Shot, widest_spacing: float) -> None:
+    def __init__(self, first: Shot, widest_spacing: float, reference: int) -> None:
+        self._reference = reference
         self._first, self.slices = first, ParallelSlices(first, widest_spacing)
         self.phase = Phase.FORMING if self.slices.are_placed else Phase.APART
         self.moves_in_3d = False
@@ -54,9 +54,8 @@ class HeadStack:
             yield message
             yield from self._add(message)
         elif isinstance(message, Motion):
-            # A head start on blades that will be resliced would be wasted.
-            is_wasted = self.moves_in_3d and message.status is Status.SETTLED
-            yield replace(message, status=Status.PROVISIONAL) if is_wasted else message
+            is_deferred = self.moves_in_3d and message.status is not Status.FAILED
+            yield replace(message, status=Status.DEFERRED) if is_deferred else message
             yield from self._note(message)
         else:
             self._ends.append(message)
@@ -144,7 +143,8 @@ class HeadStack:
         own = [shot.key == last.key for shot in self._shots]
         if (motion := self._motions.get(last.key)) and len(motion.poses) == sum(own):
             poses = compose(invert(tracker.reference(blades)), tracker.poses[own])
-            yield replace(motion, head_poses=poses, status=Status.PROVISIONAL)
+            status = Status.DEFERRED if self.moves_in_3d else Status.PROVISIONAL
+            yield replace(motion, head_poses=poses, status=status)
         self.moves_in_3d = self.moves_in_3d or tracker.leaves_its_planes(blades)
         rounds = len(self._inner)
         if self.moves_in_3d and last.index + 2 == last.expected and self.slices.are_dense:
@@ -166,7 +166,7 @@ class HeadStack:
                 key: replace(motion, head_poses=lifted(motion.poses), status=Status.FINAL)
                 for key, motion in self._motions.items()
             }
-        reference = self._wanted_reference()
+        reference = self._reference if self._reference in blades.shots else 0
         found = reslice(
             self.slices.blades(self._shots),
             tracker.alignment,
@@ -190,11 +190,6 @@ class HeadStack:
                 status=Status.FINAL,
             )
         return motions
-
-    def _wanted_reference(self) -> int:
-        """Return the first repetition, unless the user has chosen a later one over blades that are sound."""
-        motion = self._motions[self._first.key]
-        return motion.reference if (motion.weights[: motion.reference] >= OUTLIER_WEIGHT).any() else 0
 
     def _so_far(self) -> StackBlades:
         xp = namespace(self._inner[0].values)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from mocostream.core import limits
 from mocostream.gadgets.base import StackGadget
 from mocostream.gadgets.messages import EndOfImage, Key, Message, Motion, Shot
 from mocostream.gadgets.motion._head_stack import HeadStack
@@ -20,10 +21,13 @@ class AlignHead(StackGadget):
 
     needs = ("poses", "combined blades")
     precedes = ("fields", "images")
+    shares = ("reference",)
     estimates_motion = True
 
     widest_spacing: Annotated[float, Field(ge=1, le=4)] = 1.75
     """Slices form a stack if their middles lie at most this many thicknesses apart."""
+    reference: Annotated[int | None, Field(ge=0, le=limits.SHOTS)] = None
+    """The stack takes the pose of this repetition: by default `refine_poses.reference`, or else the first."""
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
         stacks: list[HeadStack] = []
@@ -32,7 +36,7 @@ class AlignHead(StackGadget):
             if isinstance(message, Shot) and message.key not in stack_of:
                 stack = next((each for each in stacks if each.slices.is_parallel(message)), None)
                 if stack is None:
-                    stacks.append(stack := HeadStack(message, self.widest_spacing))
+                    stacks.append(stack := HeadStack(message, self.widest_spacing, self.reference or 0))
                 stack_of[message.key] = stack
             if not isinstance(message, Shot | Motion | EndOfImage) or message.key not in stack_of:
                 yield message

@@ -1,7 +1,7 @@
 """Refinement of the tracker's poses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
@@ -9,13 +9,15 @@ from pydantic import Field
 
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
+from mocostream.core.motion.head.geometry import lifted
+from mocostream.core.motion.head.model import SliceOfHead
 from mocostream.core.motion.rigid.refinement import BladeFit, radii_for, refine
 from mocostream.core.motion.rigid.restoration import USUAL_RADIUS, restore
 from mocostream.core.motion.weights import reference_shot
 from mocostream.core.poses import relative_to
 from mocostream.core.samples import Samples
 from mocostream.gadgets.base import Estimator, Moment
-from mocostream.gadgets.messages import Motion, Shot
+from mocostream.gadgets.messages import Motion, Shot, Status
 
 
 @dataclass
@@ -24,6 +26,8 @@ class _Progress:
     tracked: np.ndarray
     settled: int = 0
     """This many blades have been fitted at the full radius."""
+    deferred: list[tuple[int, Motion, Moment]] = field(default_factory=list)
+    """This work, each on so many blades, waits for the stack's decision."""
 
 
 class RefinePoses(Estimator[_Progress]):
@@ -51,9 +55,22 @@ class RefinePoses(Estimator[_Progress]):
     def update(self, state: _Progress, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion | None:
         if moment is Moment.END and (self.reference or 0) >= len(shots):
             raise Refusal(f"refine_poses.reference is {self.reference}, but there are {len(shots)} blades")
+        if isinstance(guess.model, SliceOfHead) or (
+            guess.status is Status.FINAL and moment is Moment.ARRIVAL
+        ):
+            return None
+        if guess.status is Status.DEFERRED and moment is not Moment.END:
+            state.deferred.append((len(shots), guess, moment))
+            return None
+        while state.deferred:  # The head has kept its planes after all.
+            count, earlier, then = state.deferred.pop(0)
+            self._advance(state, shots[:count], earlier, then)
+        return self._advance(state, shots, guess, moment)
+
+    def _advance(self, state: _Progress, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion:
         state.fit, state.tracked = state.fit.following(state.tracked, guess.poses), guess.poses
         if moment is Moment.ARRIVAL or len(shots) == 1:
-            return self._motion(guess, state.fit)
+            return replace(self._motion(guess, state.fit), head_poses=guess.head_poses)
 
         samples = Samples.of(shots, shots[0].view.grid)
         radii, is_final = radii_for(samples, self.radius), moment is Moment.END
@@ -67,7 +84,8 @@ class RefinePoses(Estimator[_Progress]):
         )
         motion = self._motion(guess, state.fit)
         poses, physics = restore(samples, state.fit, radii[-1], motion.reference, is_final)
-        return replace(motion, poses=poses, **vars(physics))
+        head_poses = lifted(poses) if guess.status is Status.FINAL and guess.head_poses is not None else None
+        return replace(motion, poses=poses, head_poses=head_poses, **vars(physics))
 
     def _motion(self, guess: Motion, fit: BladeFit) -> Motion:
         reference = reference_shot(fit.weights, self.reference)
