@@ -28,11 +28,13 @@ class Buffer:
         self.used = 0
         self.cancelled = False
 
+    @property
+    def is_filling(self) -> bool:
+        return self.used >= BUFFER_BYTES / 4
+
 
 class Channel:
-    """This is a queue that blocks its writer while its buffer is full, and hands an error on to
-    its reader.
-    """
+    """This queue blocks its writer while its buffer is full, and hands an error on to its reader."""
 
     def __init__(self, buffer: Buffer | None = None) -> None:
         self._buffer = buffer or Buffer()
@@ -40,6 +42,8 @@ class Channel:
         self._messages: deque[Message] = deque()
         self._closed = False
         self._error: BaseException | None = None
+        self.before_waiting: Callable[[], None] = lambda: None
+        """The reader calls this whenever it finds nothing to read."""
 
     def put(self, message: Message) -> None:
         buffer = self._buffer
@@ -72,6 +76,8 @@ class Channel:
         return self
 
     def __next__(self) -> Message:
+        if not self.ready():
+            self.before_waiting()
         with self._changed:
             self._changed.wait_for(self.ready)
             if self._buffer.cancelled:

@@ -37,7 +37,9 @@ class Lanes:
         self._routes: dict[Key, _Route] = {}
         self._closed: dict[Key, _Route] = {}
 
-    def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
+    def __call__(self, stream: Iterator[Message], source: Channel) -> Channel:
+        """Give what the lanes send for a `stream` that draws on `source`."""
+        source.before_waiting = self._wake
         start_feeding(self._outlet.channel, lambda: self._dispatch(stream))
         return self._outlet.channel
 
@@ -49,6 +51,10 @@ class Lanes:
             worker.cancel()
             if wait:
                 thread.join()
+
+    def _wake(self) -> None:
+        for worker in list(self._workers):
+            worker.wake()
 
     def _dispatch(self, stream: Iterator[Message]) -> None:
         for message in stream:
@@ -74,8 +80,11 @@ class Lanes:
     def _send(self, name: Key, message: Message) -> None:
         route = self._routes.get(name) or self._open(name)
         self._outlet.expect(route.lane)
+        # While input is waiting, idle workers sleep until a backlog has gathered. Sorting holds Python's
+        # lock, so beside it they would gain little, and get narrow batches.
+        if self._backlog.is_filling:
+            self._wake()
         route.lane.inbox.put(message)
-        route.worker.wake()
         if isinstance(message, Shot):
             route.open_keys[message.key] = None
             route.images = message.view.slices if self._by_stack else 1
@@ -101,7 +110,6 @@ class Lanes:
         route = self._closed[name] = self._routes.pop(name)
         self._outlet.expect(route.lane)
         route.lane.inbox.close()
-        route.worker.wake()
 
     def _run(self, stream: Iterator[Message], guard: bool = True) -> Iterator[Message]:
         for name, gadget in self._steps:

@@ -41,9 +41,9 @@ def run_chain(
     }
     with ExitStack() as cleanup:
         cleanup.enter_context(threadpool_limits(1, "blas"))
-        inlet = Channel()
-        cleanup.callback(inlet.cancel)
-        stream = read_ahead(messages, inlet)
+        source = Channel()
+        cleanup.callback(source.cancel)
+        stream = read_ahead(messages, source)
         cores, steps = Cores(threads, device), zip(chain.gadget_names, chain.gadgets, strict=True)
         stages = [(scope, list(group)) for scope, group in groupby(steps, lambda step: _scope(step[1]))]
         for index, (scope, group) in enumerate(stages):
@@ -54,7 +54,7 @@ def run_chain(
             later = [scope for scope, _ in stages[index + 1 :]]
             lanes = Lanes(group, cores, in_order="stack" in later)
             cleanup.push(partial(_stop, lanes))
-            stream = lanes(stream)
+            stream = source = lanes(stream, source)
             if later[:1] in ([], ["scan"]):
                 stream = _annotated(stream, attributes)
         yield from stream

@@ -1,8 +1,10 @@
 """What every command shares: common options, and how trouble reaches the user."""
 
 import atexit
+import ctypes
 import gc
 import os
+import platform
 import signal
 import sys
 from contextlib import suppress
@@ -17,6 +19,7 @@ from mocostream.core.errors import Refusal
 
 INTERRUPTED = 128 + signal.SIGINT
 """This is the status after Ctrl-C or SIGTERM."""
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 UNUSED_BY_SCIPY = ("numpy.f2py", "numpy.testing")
 """SciPy copies every name of NumPy, and importing these for that took a tenth of a command's start-up."""
 
@@ -42,13 +45,24 @@ def warn(text: object) -> None:
 
 def tune_interpreter() -> None:
     """Make the settings that suit a process which is ours alone."""
-    # A thread that returns from array code waits this long for one that runs Python; the default is 5 ms.
-    sys.setswitchinterval(2e-4)
     # Imports make many objects and little garbage, and none is worth collecting at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     for name in UNUSED_BY_SCIPY:
         import_on_first_use(name)
+
+
+def favour_latency() -> None:
+    """Let a thread that wants Python's lock wait 0.2 ms for it, and not 5. That costs a tenth more work."""
+    sys.setswitchinterval(2e-4)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing freed arrays back to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, size in ((M_TRIM_THRESHOLD, 64 * 2**20), (M_MMAP_THRESHOLD, 32 * 2**20)):
+            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def import_on_first_use(name: str) -> None:

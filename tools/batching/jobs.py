@@ -1,7 +1,5 @@
 """One raw file's share of a batch: what is to be done, whether it is done, and doing it."""
 
-import ctypes
-import platform
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -15,8 +13,8 @@ from mocostream.gadgets.io.outputs import Outputs
 from mocostream.gadgets.io.results import Summary
 from mocostream.gadgets.io.staging import real
 from mocostream.tools.batching.label import Label, content_of, digest, read_label, stamp_of
+from mocostream.tools.console import keep_freed_memory
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 Replace = Literal["nothing", "outdated", "everything"]
 
 
@@ -157,13 +155,6 @@ def run_job(job: Job) -> Outcome:
         left = f"; {job.output.name} is still that of an earlier run" if label else ""
         return replace(outcome, error=outcome.error + left)
     return Outcome(job.raw, "done", finished.summary)
-
-
-def keep_freed_memory() -> None:
-    """Dask has glibc hand every freed array back to the system, which doubles a reconstruction's time."""
-    if platform.libc_ver()[0] == "glibc":
-        for parameter, size in ((M_TRIM_THRESHOLD, 64 * 2**20), (M_MMAP_THRESHOLD, 32 * 2**20)):
-            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def failure(raw: Path, error: BaseException) -> Outcome:

@@ -31,7 +31,7 @@ from mocostream.gadgets.io import wire
 from mocostream.gadgets.io.arrays import Sampling
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import Header, Message, Notice
-from mocostream.tools.console import tune_interpreter
+from mocostream.tools.console import favour_latency, tune_interpreter
 from mocostream.tools.live.link import PARAMETERS_READ
 from mocostream.tools.live.output import for_client, with_warnings_in_images
 from mocostream.tools.live.pool import Done, Order
@@ -117,6 +117,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     tune_interpreter()
+    favour_latency()
     # Whatever a gadget or a library prints must stay out of the pipe.
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
