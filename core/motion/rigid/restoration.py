@@ -25,7 +25,6 @@ from mocostream.core.motion.rigid.scalp import without_fat_shift
 from mocostream.core.motion.rigid.water import (
     Edges,
     along_readouts,
-    remaining_shift_mm,
     shift_to_rest_mm,
     water_shift_mm,
 )
@@ -37,12 +36,12 @@ from mocostream.core.shots import ShotKind
 
 USUAL_RADIUS = 44
 """Beyond this many steps from the centre, the blades of a usual protocol overlap too little to tell more."""
-REMAINDER_RADIUS = 30
-"""What is left of the shift was found best within this many steps of the centre, on 15 simulated heads."""
 FEWEST_BLADES = 4
 """Fewer blades overlap too little to tell the terms of the model apart."""
 LEAST_FAT = 0.12
 """Below this size of the displacement term, which is under half of any simulated head's, there is no fat."""
+LEAKLESS_ERROR = 0.3
+"""A fit that allows this much error filters k-space evenly, and so leaks little of the fat into the water."""
 LINEAR_RADIUS = 22
 """Within this many steps of the centre, the phase of fat grows about linearly, and all blades tell of it."""
 FAT_SHARE = 0.25
@@ -157,11 +156,6 @@ def _restore(
     if final and abs(fat_mm) > FAT_SHARE * samples.chemical_shift_mm > 0:
         weighted = replace(samples.weighted(fit.weights), data=blades[None])
         blades = in_batch(without_fat_shift, weighted, poses, np.copysign(samples.chemical_shift_mm, fat_mm))
-        if not fixed:
-            radius = min(radius, REMAINDER_RADIUS)
-            central = replace(weighted, data=blades[None]).central(radius + RIM + 3)
-            shift_mm = in_batch(remaining_shift_mm, central, poses, radius=radius)
-            poses = poses + along_readouts(shift_mm / 2, angles)
     if fat_mm and not fixed:
         poses = poses + along_readouts(np.array(shift_to_rest_mm(poses, angles, samples.grid)), angles)
     residue = samples.data[0] - blades * namespace(blades).asarray(fit.gains[:, None], np.float32)
@@ -216,12 +210,14 @@ def _water_and_fat(
     """Give the shift of the poses along the readouts, and how far the strongest edges are then displaced."""
     overlap, deviations = overlap_of(samples, fit, radius), fit.deviations.clip(0.02)
     deviations[:, 1] *= 2  # a tight prior would pull the displacement toward whatever the poses follow
-    model = regularised_fit(overlap, fit.weights, samples.noise, deviations)[0]
     shift_mm, angles = np.zeros(len(fit.poses)), np.array([blade.angle for blade in samples.blades])
     if not fixed:
+        smooth = np.c_[deviations[:, :1].clip(LEAKLESS_ERROR), deviations[:, 1:]]
+        model = regularised_fit(overlap, fit.weights, samples.noise, smooth)[0]
         shift_mm = water_shift_mm(
             overlap, model, fit.poses, angles, samples.chemical_shift_mm, samples.grid.spacing_mm[0]
         )
+    model = regularised_fit(overlap, fit.weights, samples.noise, deviations)[0]
     return shift_mm, Edges.of(overlap, model, shift_mm, LINEAR_RADIUS).strongest_mm()
 
 

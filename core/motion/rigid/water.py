@@ -16,10 +16,8 @@ from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, scip
 from mocostream.core.batching import each_image
 from mocostream.core.fourier import blurred
 from mocostream.core.grid import Grid
-from mocostream.core.motion.blade_misfit import settled_overlap
 from mocostream.core.motion.models import HEAD_RADIUS
 from mocostream.core.motion.overlap import ALONG, Overlap, PointwiseFit
-from mocostream.core.samples import Samples
 
 EDGE_WIDTH = 1 / 64
 """Edges are compared over this share of the field of view."""
@@ -32,6 +30,8 @@ PATIENT_SHARE, FAT_IS_BRIGHTEST = 0.1, 0.15
 
 They were chosen on 24 simulated heads of four contrasts.
 """
+WATER_STEPS = 4
+"""Each step finds about half of the shift that is left. More steps drift where the water has no edges."""
 REST_PX = 0.06
 """Between two blades of a patient at rest, the fitted pose changes by less than this."""
 DOUBT_PX = 0.6
@@ -130,23 +130,8 @@ def water_shift_mm(
     scores[0] -= FAT_IS_BRIGHTEST
     shift_mm = candidates[np.argmax(scores, 0), np.arange(len(poses))]
 
-    for _ in range(2):
+    for _ in range(WATER_STEPS):
         shift_mm = shift_mm + Edges.of(overlap, model, shift_mm).common_mm(interior, pixel_mm)
-    return shift_mm
-
-
-def remaining_shift_mm(samples: Samples, poses: np.ndarray, *, radius: int) -> np.ndarray:
-    """Give (image,) how far all edges are still displaced, in blades whose fat has been moved back.
-
-    The fat's bright edges then mark the water's place. Marrow pulls this estimate toward the fat, and shading
-    disturbs the one from the water's faint edges, so the two are averaged.
-    """
-    overlap, model = settled_overlap(samples, samples.data[:, 0], poses, radius)
-    shift_mm = np.zeros(len(poses))
-    for _ in range(2):
-        edges = Edges.of(overlap, model, shift_mm)
-        weights = ratio(edges.energy, edges.energy.max((1, 2), keepdims=True))
-        shift_mm = shift_mm + edges.common_mm(weights, samples.grid.spacing_mm[0])
     return shift_mm
 
 
