@@ -1,15 +1,18 @@
 """The raster of k-space on which blades are compared, and the part of it that each blade covers."""
 
 from functools import lru_cache
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
 from scipy.fft import next_fast_len
 
-from mocostream.core.arrays import Array, namespace, ratio, scatter, scipy_module
+from mocostream.core.arrays import Array, energy, namespace, ratio, scatter, scipy_module
 from mocostream.core.grid import Grid
 from mocostream.core.operators.base import LinearOperator
+
+SCALP_DEPTH = 0.06
+"""Fat lies mostly within this share of the field of view from the skin."""
 
 
 class HalfDisc:
@@ -56,12 +59,26 @@ class HalfDisc:
         spectra = scipy_module("fft", images).rfft2(images).reshape(*images.shape[:-2], -1)
         return spectra.take(self._cells, -1) * self._centring
 
+    def brightness(self, spectra: Array) -> Array:
+        """Give the coarse (image, y, x) magnitudes of (image, point) spectra."""
+        return abs(self.image(spectra * self._xp.exp(-((self.distance / 12) ** 2))))
+
     def ring_mean(self, sums: Array) -> Array:
         """Give the (image, point) ratio of (2, image, point) sums, each taken over a ring."""
         return ratio(*(sums @ self._rings.T)) @ self._rings * np.pi**-0.5
 
 
 half_disc = lru_cache(32)(HalfDisc)
+
+
+def interior(brightness: Array) -> Array:
+    """Give the mask of the tissue that lies beneath the scalp, in (image, y, x) images."""
+    level = ratio(energy(brightness, (1, 2)), brightness.sum((1, 2)))[:, None, None]
+    width, tissue = (
+        2 * round(SCALP_DEPTH * brightness.shape[1]) + 1,
+        (brightness > 0.15 * level).astype(np.float32),
+    )
+    return scipy_module("ndimage", tissue).minimum_filter(tissue, (1, width, width))
 
 
 class Strips(LinearOperator):
@@ -87,3 +104,9 @@ class Strips(LinearOperator):
     def adjoint(self, values: Array, /) -> Array:
         sums = scatter(self.cells, values, self._shape[0] * self._shape[1])
         return sums.reshape(values.shape[:-3] + self._shape)
+
+    def apart(self, values: Array) -> Array:
+        """Give each blade's (image, shot, place) values on a disc of its own, as (image, shot, point)."""
+        blades, size = self.points.shape[:2], self._shape[1]
+        starts = namespace(values).arange(prod(blades)).reshape(*blades, 1) * size
+        return scatter(self.points + starts, values, prod(blades) * size).reshape(*blades, size)

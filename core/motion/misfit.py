@@ -33,6 +33,8 @@ class Misfit(Batchable):
     """What the model leaves out can make a still scan's `relative` misfit this large."""
     large: Array = LARGE_MISFIT
     """Up to this, a correction passes if it has at least halved the misfit."""
+    inner: Array = 0
+    """Beneath the scalp, the shots differ this many times as much as usual; 0 if that is not known."""
 
     @property
     def agree(self) -> bool:

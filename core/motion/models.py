@@ -182,7 +182,7 @@ class RigidMotion(MotionModel, Batchable):
             return super().misfits(samples)
         central = samples.central(RADIUS + RIM)
         before = in_batch(blade_misfit, central, 0 * self.poses)
-        return before, in_batch(blade_misfit, central, self.poses) if self.poses.any() else before
+        return before, in_batch(blade_misfit, central, self.poses, inner=True) if self.poses.any() else before
 
     def gap(self, samples: Samples, weights: np.ndarray) -> float:
         if not samples.blades:

@@ -86,5 +86,7 @@ def judge(
     if not (after.agree or after.relative < tolerated) or outliers > DOUBTFUL_OUTLIER_SHARE * len(weights):
         text = f"Motion remains: after correction the shots still disagree by {after.relative:.0%}.{left_out}"
         return Verdict("doubtful", f"{text} Consider a rescan. {doubt}".strip(), *found)
+    if after.inner > 1:
+        doubt = f"The shots still differ inside the object, as if it had left the slice. {doubt}".strip()
     text = f"Motion of up to {motion_mm:.1f} mm was corrected.{left_out} {doubt}".strip()
     return Verdict("doubtful" if doubt else "corrected", text, *found)

@@ -12,17 +12,16 @@ from math import inf
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, scipy_module, to_host
+from mocostream.core.arrays import Array, energy, namespace, phasor, ratio, to_host
 from mocostream.core.batching import each_image
 from mocostream.core.fourier import blurred
 from mocostream.core.grid import Grid
+from mocostream.core.motion.half_disc import interior
 from mocostream.core.motion.models import HEAD_RADIUS
 from mocostream.core.motion.overlap import ALONG, Overlap, PointwiseFit
 
 EDGE_WIDTH = 1 / 64
 """Edges are compared over this share of the field of view."""
-SCALP_DEPTH = 0.06
-"""Fat lies mostly within this share of the field of view from the skin."""
 AGREEMENT = 0.3
 """An edge that is displaced by this many pixels counts half as one that stands still."""
 PATIENT_SHARE, FAT_IS_BRIGHTEST = 0.1, 0.15
@@ -47,7 +46,6 @@ class Edges:
     energy: Array
     moment: Array
     scatter: Array
-    brightness: Array
 
     @staticmethod
     def of(overlap: Overlap, model: PointwiseFit, shift_mm: np.ndarray, radius: float = inf) -> "Edges":
@@ -65,8 +63,7 @@ class Edges:
         plain, displaced = disc.image(spectra[:, None] * (1j * disc.k.T[:, None] * window))
         products = xp.stack([plain * plain, plain * displaced, displaced * displaced]).sum(1)
         sums = blurred(products, EDGE_WIDTH * disc.grid.shape[0])
-        brightness = abs(disc.image(spectra[0] * xp.exp(-((disc.distance / 12) ** 2))))
-        return Edges(sums[0], sums[1], sums[2], brightness)
+        return Edges(sums[0], sums[1], sums[2])
 
     @property
     def displacement_mm(self) -> Array:
@@ -93,12 +90,6 @@ class Edges:
             )
         return to_host(common).ravel()
 
-    def interior(self) -> Array:
-        level = ratio(energy(self.brightness, (1, 2)), self.brightness.sum((1, 2)))[:, None, None]
-        width = 2 * round(SCALP_DEPTH * self.brightness.shape[1]) + 1
-        tissue = (self.brightness > 0.15 * level).astype(np.float32)
-        return scipy_module("ndimage", tissue).minimum_filter(tissue, (1, width, width))
-
 
 def along_readouts(shift_mm: np.ndarray, angles: np.ndarray) -> np.ndarray:
     """Give the (..., shot, 3) poses that shift each blade along its own readout."""
@@ -115,7 +106,7 @@ def water_shift_mm(
 ) -> np.ndarray:
     """Give (image,) how far to shift the `poses` along the readouts, so that they follow the water."""
     first = Edges.of(overlap, model, np.zeros(len(poses)))
-    interior, axes = first.interior(), (1, 2)
+    inside = interior(overlap.disc.brightness(model.coefficients(overlap.values)[0]))
     candidates = first.strongest_mm() + chemical_shift_mm * np.array([[0], [-1], [1]])
     scores = []
     for shift_mm in candidates:
@@ -125,13 +116,13 @@ def water_shift_mm(
         moves = np.diff((poses + along_readouts(shift_mm, angles))[..., :2] / pixel_mm, axis=1)
         steadiness = -np.log(energy(moves, 2) + 0.03**2).mean(1)
         scores.append(
-            to_host(ratio((interior * agreeing).sum(axes), interior.sum(axes))) + PATIENT_SHARE * steadiness
+            to_host(ratio((inside * agreeing).sum((1, 2)), inside.sum((1, 2)))) + PATIENT_SHARE * steadiness
         )
     scores[0] -= FAT_IS_BRIGHTEST
     shift_mm = candidates[np.argmax(scores, 0), np.arange(len(poses))]
 
     for _ in range(WATER_STEPS):
-        shift_mm = shift_mm + Edges.of(overlap, model, shift_mm).common_mm(interior, pixel_mm)
+        shift_mm = shift_mm + Edges.of(overlap, model, shift_mm).common_mm(inside, pixel_mm)
     return shift_mm
 
 
