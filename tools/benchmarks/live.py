@@ -28,10 +28,10 @@ def command(
     from mocostream.core.simulation.scan import simulate
     from mocostream.gadgets.io.simulated import simulated_messages
     from mocostream.tools.benchmarks.live_probes import endure, running_server, timed_scan
-    from mocostream.tools.benchmarks.protocols import RESTLESS_HEAD
+    from mocostream.tools.benchmarks.protocols import SCANNER_HEAD
     from mocostream.tools.benchmarks.recovery_peers import KnownMotion, run_bart
 
-    protocol = replace(RESTLESS_HEAD, matrix=matrix, seed=seed)
+    protocol = replace(SCANNER_HEAD, matrix=matrix, seed=seed)
     if load_chain(chain).gives("fields"):
         protocol = replace(protocol, motion="breathing")
     with running_server("--chain", chain, "--device", device) as (process, address):

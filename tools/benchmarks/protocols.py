@@ -18,8 +18,8 @@ NARROW_BLADES = Protocol(
 )
 """This is the protocol that the autofocus method was published with."""
 
-RESTLESS_HEAD = Protocol(shift_px=8, rotation_deg=8, phase_errors=False, echo_decay=0)
-"""This is 256 x 256 with 8 coils. It has no blade phase and no decay, which the peers do not model."""
+RESTLESS_HEAD = Protocol(shift_px=8, rotation_deg=8)
+"""This is 256 x 256 with 8 coils, one tissue's decay, and no fat."""
 
 SCANNER_HEAD = Protocol.scanner("t2", coils=8, shift_px=8, rotation_deg=8)
 """This is the same scan of a stack of slices, with fat, echo trains and loop coils."""

@@ -1,6 +1,7 @@
-"""Wavelet recovery by BART and SigPy, which are told the true motion and coil maps."""
+"""Wavelet recovery by BART and SigPy, which are told the true motion."""
 
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -9,67 +10,101 @@ from time import perf_counter
 
 import numpy as np
 
-from mocostream.core.arrays import to_host
-from mocostream.core.fourier import centred, to_image, to_kspace
+from mocostream.chains.loading import load_chain
+from mocostream.chains.runner import run_chain
+from mocostream.core.arrays import energy, to_host
+from mocostream.core.fourier import to_image, to_kspace
+from mocostream.core.grid import Grid
 from mocostream.core.operators.density import density_compensation
 from mocostream.core.poses import undo_poses
-from mocostream.core.simulation.coils import coil_maps
+from mocostream.core.samples import Samples
 from mocostream.core.simulation.scan import SimulatedScan
+from mocostream.gadgets.io.simulated import simulated_messages
+from mocostream.gadgets.messages import Shot
 
 ITERATIONS = 30
+USUAL_WEIGHT = 0.003
+"""The search for a peer's regularisation starts here, and goes on in factors of three."""
 
 
 @dataclass(frozen=True)
 class KnownMotion:
-    """This is the first slice of a scan with its poses undone and without readout oversampling."""
+    """This is the first slice of a scan, with its true poses undone.
 
+    Coils stay with the scanner while the head moves, so no one set of maps explains the samples. The peers
+    therefore get each blade as the rigid chain has combined it, which is one channel and their least work.
+    """
+
+    grid: Grid
     k: np.ndarray
     """They are (line, sample, 2), in cycles per field of view, y before x."""
     data: np.ndarray
-    """They are (coil, line, sample)."""
+    """They are (1, line, sample), and scaled so that the image peaks at about 1."""
     weights: np.ndarray
-    maps: np.ndarray
 
     @staticmethod
     def of(scan: SimulatedScan) -> "KnownMotion":
-        protocol, grid = scan.protocol, scan.protocol.grid
-        data = to_kspace(centred(to_image(scan.data[0].swapaxes(0, 1), (-1,)), (protocol.matrix,)), (-1,))
-        k, data = undo_poses(scan.k[:, :, :: protocol.oversampling], data, scan.poses)
-        k, data = k.reshape(-1, protocol.matrix, 2), data.reshape(protocol.coils, -1, protocol.matrix)
-        maps = coil_maps(np.moveaxis(grid.positions(), 0, -1) / protocol.fov_mm, protocol.coils)
-        weights = density_compensation(grid, k, np.ones(k.shape[:-1]))
-        return KnownMotion(k[..., ::-1] * protocol.fov_mm, data / protocol.matrix, weights, maps)
+        messages = run_chain(load_chain("rigid"), simulated_messages(scan), device="cpu")
+        shots = [each for each in messages if isinstance(each, Shot) and not each.key.slice]
+        samples = Samples.of(shots, grid := shots[0].view.grid)
+        k, data = undo_poses(samples.k, samples.data, scan.poses)
+        length, weights = k.shape[-2], density_compensation(grid, k, samples.mask)
+        data = data * (scan.truth[0].mean() / scan.truth[0].max() * grid.shape[0] / abs(data).max())
+        k = k[..., ::-1].reshape(-1, length, 2) * grid.fov_mm[0]
+        return KnownMotion(grid, k, data.reshape(1, -1, length), weights.reshape(-1, length))
+
+    def within_disc(self, image: np.ndarray) -> np.ndarray:
+        """Give the magnitude without what a prior has made up beyond the samples, as our chains do."""
+        inside = energy(self.grid.frequencies() * self.grid.fov_mm[0], 0) <= energy(self.k, -1).max()
+        return abs(to_image(to_kspace(image) * inside))
 
 
-def run_bart(given: KnownMotion) -> tuple[np.ndarray, float]:
-    """Give the magnitude image and the seconds that `bart pics` takes."""
+Peer = Callable[[KnownMotion, float], tuple[np.ndarray, float]]
+
+
+def run_bart(given: KnownMotion, weight: float = USUAL_WEIGHT) -> tuple[np.ndarray, float]:
+    """Give the image and the seconds that `bart pics` takes."""
     arrays = {
         "k": np.pad(given.k, ((0, 0), (0, 0), (0, 1))),
         "data": given.data[..., None],
         "weights": np.sqrt(given.weights)[..., None],
-        "maps": given.maps.swapaxes(1, 2)[:, None],
+        "maps": np.ones((1, 1, *given.grid.shape)),
     }
     with TemporaryDirectory() as folder:
         for name, array in arrays.items():
             Path(folder, f"{name}.hdr").write_text(f"# Dimensions\n{' '.join(map(str, array.shape[::-1]))}\n")
             array.astype(np.complex64).tofile(Path(folder, f"{name}.cfl"))
-        words = f"bart pics -S -e -l1 -r 0.001 -i {ITERATIONS} -t k -p weights data maps image".split()
+        words = f"bart pics -S -e -l1 -r {weight} -i {ITERATIONS} -t k -p weights data maps image".split()
         began = perf_counter()
         subprocess.run(words, cwd=folder, check=True, capture_output=True)
         seconds = perf_counter() - began
         image = np.fromfile(Path(folder, "image.cfl"), np.complex64)
-    return np.abs(image.reshape(given.maps.shape[1:]).T), seconds
+    return given.within_disc(image.reshape(given.grid.shape).T), seconds
 
 
-def run_sigpy(given: KnownMotion, device: str) -> tuple[np.ndarray, float]:
+def run_sigpy(
+    given: KnownMotion, weight: float = USUAL_WEIGHT, device: str = "cpu"
+) -> tuple[np.ndarray, float]:
     """Give the same for SigPy's `L1WaveletRecon`, without the time to import it."""
     sigpy, mri = import_module("sigpy"), import_module("sigpy.mri")
-    place = sigpy.Device(0 if device == "cuda" else -1)
+    place, flat = sigpy.Device(0 if device == "cuda" else -1), np.ones((1, *given.grid.shape), np.complex64)
     began = perf_counter()
     data, maps, weights, k = (
-        sigpy.to_device(each, place) for each in (given.data, given.maps, given.weights, given.k)
+        sigpy.to_device(each, place) for each in (given.data, flat, given.weights, given.k)
     )
     recovery = mri.app.L1WaveletRecon(
-        data, maps, 0.003, weights, k, device=place, max_iter=ITERATIONS, show_pbar=False
+        data, maps, weight, weights, k, device=place, max_iter=ITERATIONS, show_pbar=False
     )
-    return np.abs(to_host(recovery.run())), perf_counter() - began
+    image, seconds = to_host(recovery.run()), perf_counter() - began
+    return given.within_disc(image), seconds
+
+
+def best_weight(peer: Peer, given: KnownMotion, error: Callable[[np.ndarray], float]) -> float:
+    """Give the weight of the peer's prior with which the true `error` of its image is least."""
+    best, least = USUAL_WEIGHT, error(peer(given, USUAL_WEIGHT)[0])
+    for factor in (3, 1 / 3):
+        while (found := error(peer(given, best * factor)[0])) < 0.995 * least:
+            best, least = best * factor, found
+        if best != USUAL_WEIGHT:
+            break
+    return best

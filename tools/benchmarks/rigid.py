@@ -31,7 +31,7 @@ def command(
     from mocostream.gadgets.io.raw_file import write_raw
     from mocostream.gadgets.io.simulated import simulated_messages
     from mocostream.tools.benchmarks.protocols import NARROW_BLADES, RESTLESS_HEAD, SCANNER_HEAD
-    from mocostream.tools.benchmarks.recovery_peers import KnownMotion, run_bart, run_sigpy
+    from mocostream.tools.benchmarks.recovery_peers import KnownMotion, Peer, best_weight, run_bart, run_sigpy
 
     def replay(raw: Path, chain: object) -> tuple[np.ndarray, float]:
         words = ["replay", raw, "-c", chain, "-o", raw.with_name("out.h5"), "--force", "--device", "cpu"]
@@ -44,22 +44,22 @@ def command(
             return file["dataset/image_0/data"][0, 0, 0], seconds / slices
 
     print_heading("Scan", "Method", "Motion", "Seconds a slice", "NRMSE", "SSIM")
+    peers: dict[str, Peer] = {"BART `pics`": run_bart} if which("bart") else {}
+    peers |= {"SigPy": run_sigpy} if find_spec("sigpy") else {}
     scans = {"200², 1 coil": NARROW_BLADES, "256², 8 coils": RESTLESS_HEAD, "T2 head": SCANNER_HEAD}
     for title, protocol in scans.items():
         scan = simulate(replace(protocol, slices=slices, seed=seed))
+        given, truth = KnownMotion.of(scan), scan.truth[0]
+        error = partial(nrmse, truth=truth, region=scan.brain[0] if protocol.contrast else None)
         with TemporaryDirectory() as folder:
             write_raw(raw := Path(folder, "raw.h5"), simulated_messages(scan))
             methods = {
                 ("`rigid`", "found"): partial(replay, raw, "rigid"),
                 ("Pipe 1999", "found"): partial(replay, raw, Path(__file__).with_name("pipe.yaml")),
             }
-            if which("bart") and not protocol.contrast:
-                methods["BART `pics`", "given"] = partial(run_bart, KnownMotion.of(scan))
-            if find_spec("sigpy") and not protocol.contrast:
-                methods["SigPy", "given"] = partial(run_sigpy, KnownMotion.of(scan), "cpu")
+            for name, peer in peers.items():
+                methods[name, "given"] = partial(peer, given, best_weight(peer, given, error))
             for names, method in methods.items():
                 images, seconds = zip(*(method() for _ in range(repeats)), strict=True)
-                image, truth = rescaled(images[0], scan.truth[0]), scan.truth[0]
-                brain = scan.brain[0] if protocol.contrast else None
-                figures = np.median(seconds), nrmse(image, truth, brain), ssim(image, truth)
+                figures = np.median(seconds), error(images[0]), ssim(rescaled(images[0], truth), truth)
                 print_row(title, *names, *(f"{figure:.3f}" for figure in figures))
