@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint gpu-check gpu-values gpu-times
 
 demo: $(VENV)/installed
 	$(BIN)/mocostream demo --force
@@ -21,9 +21,16 @@ lint: $(VENV)/installed-lint $(VENV)/installed-test
 	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache
 
 gpu-check: $(VENV)/installed-gpu $(VENV)/installed-test
-	$(BIN)/python -c "from mocostream.chains.device import choose_device; choose_device('cuda')"
-	$(BIN)/python -m pytest -m gpu
-	$(BIN)/mocostream benchmark gpu
+	$(MAKE) gpu-values PYTHON=$(BIN)/python
+	$(MAKE) gpu-times PYTHON=$(BIN)/python
+
+# These two install nothing, so they work offline with the packages that $(PYTHON) has.
+gpu-values:
+	$(PYTHON) -c "from mocostream.chains.device import choose_device; choose_device('cuda')"
+	$(PYTHON) -m pytest -m gpu tests/core tests/models tests/gadgets/prepare tests/chains tests/tools/test_register.py
+
+gpu-times:
+	$(PYTHON) -m mocostream.tools.cli benchmark gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -33,6 +33,12 @@ def choose_device(wanted: str) -> Literal["cpu", "cuda"]:
     return "cpu" if wanted == "cpu" or gpu_fault() else "cuda"
 
 
+def release_memory(wanted: str) -> None:
+    """Hand the GPU's memory that CuPy keeps in reserve back to the driver, for other processes."""
+    if choose_device(wanted) == "cuda":
+        import_module("cupy").get_default_memory_pool().free_all_blocks()
+
+
 def on_device(message: Message, device: str) -> Message:
     """Move the arrays of a shot or an estimate to "cuda" or to the "cpu"."""
     if not isinstance(message, Shot | Motion):

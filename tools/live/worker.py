@@ -22,7 +22,7 @@ from typing import get_args
 from mocostream.chains.api import reconstruct
 from mocostream.chains.chain import Chain
 from mocostream.chains.channel import Cancelled, Channel
-from mocostream.chains.device import choose_device
+from mocostream.chains.device import choose_device, release_memory
 from mocostream.chains.runner import run_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.simulation.protocol import Protocol
@@ -138,6 +138,7 @@ def main() -> None:
         order, readouts = orders.get()
         relay(respond(order, readouts, settings), send)
         readouts.cancel()
+        release_memory(settings.device)
         # A failed scan's arrays hang on its traceback, which only a collection frees.
         gc.collect()
 
