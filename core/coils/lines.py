@@ -12,9 +12,8 @@ from mocostream.core.coils.compression import compression
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
 from mocostream.core.operators.base import LinearOperator
+from mocostream.core.operators.coil_sampling import CoilSampling
 from mocostream.core.operators.fields import linear_resize
-from mocostream.core.operators.sampling import sampling
-from mocostream.core.operators.sense import Sense
 from mocostream.core.samples import ShotArrays
 
 Part = tuple[Array, Array, Array]
@@ -45,6 +44,12 @@ def taper(grid: Grid, k: Array) -> Array:
     for share in (xp.hypot(x, y), *z):
         window = window * xp.cos(np.pi / 2 * ((share - TAPER[0]) / (TAPER[1] - TAPER[0])).clip(0, 1)) ** 2
     return window
+
+
+def principal_channels(data: Array) -> Array:
+    """Give orthonormal (channel, coil) rows for the few channels that a coarse fit to (coil, ...) needs."""
+    rows = compression(ratio(data, abs(data).max()), 0, 0, COARSE_CHANNELS, COARSE_CHANNELS)
+    return namespace(data).asarray(rows)
 
 
 def parts_of(shots: Sequence[ShotArrays]) -> list[Part]:
@@ -111,23 +116,17 @@ class Lines:
         mask *= xp.asarray(weights[origins, None], np.float32)
         return replace(Lines.of((k, data, mask), labels[origins], grid), origins=origins)
 
-    def with_coils(self, maps: Array) -> tuple["Lines", Sense]:
-        """Give the principal channels of these lines, and their S on this grid, for `maps` of any size."""
+    def with_coils(self, maps: Array) -> tuple["Lines", CoilSampling]:
+        """Give the principal channels of these lines, and their F S on this grid, for `maps` of any size."""
         maps = linear_resize(maps, self.grid.shape)
         maps = ratio(maps, root_sum_of_squares(maps))
-        rows = compression(ratio(self.data, abs(self.data).max()), 0, 0, COARSE_CHANNELS, COARSE_CHANNELS)
-        data, maps = (
-            namespace(maps).tensordot(namespace(maps).asarray(rows), each, 1) for each in (self.data, maps)
-        )
-        return replace(self, data=data), Sense(maps, len(self.grid.shape))
+        rows = principal_channels(self.data)
+        data, maps = (namespace(maps).tensordot(rows, each, 1) for each in (self.data, maps))
+        return replace(self, data=data), CoilSampling(self.grid, maps, is_coarse=True)
 
-    def encodings(self, coils: Sense) -> dict[int, LinearOperator]:
+    def encodings(self, coils: CoilSampling) -> dict[int, LinearOperator]:
         """Give F S for each state that has lines."""
-        return {
-            state: sampling(self.grid, self.k[own]) @ coils
-            for state, own in enumerate(self.states)
-            if own.stop > own.start
-        }
+        return {state: coils.at(self.k[own]) for state, own in enumerate(self.states) if own.stop > own.start}
 
 
 def _within(k: Array, reach: list[float]) -> Array:

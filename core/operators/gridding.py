@@ -10,22 +10,30 @@ from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.fourier import centred, to_image, to_kspace
 
 
-def _kernel(distance: Array, width: int) -> Array:
+def _kernel(distance: Array, width: int, oversampling: float) -> Array:
     """Give the exponential of a semicircle (Barnett et al. 2019) at a distance in steps of the fine grid."""
-    xp = namespace(distance)
-    return xp.exp(2.3 * width * (xp.sqrt(xp.maximum(1 - (2 * distance / width) ** 2, 0)) - 1))
+    xp, steepness = namespace(distance), 0.976 * np.pi * width * (1 - 0.5 / oversampling)
+    return xp.exp(steepness * (xp.sqrt(xp.maximum(1 - (2 * distance / width) ** 2, 0)) - 1))
 
 
 @lru_cache(64)
-def _deapodisation(shape: tuple[int, ...], width: int, xp: Any) -> Array:
+def deapodisation(shape: tuple[int, ...], fine: tuple[int, ...], width: int, xp: Any) -> Array:
     """Give one over the kernel's Fourier transform, at each pixel."""
     nodes, weights = np.polynomial.legendre.leggauss(4 * width)
     distance = nodes * width / 2
-    kernel = weights * _kernel(distance, width) * width / 2
     tapers = [
-        np.cos(np.pi / size * np.outer(np.arange(size) - size // 2, distance)) @ kernel for size in shape
+        np.cos(2 * np.pi / many * np.outer(np.arange(size) - size // 2, distance))
+        @ (weights * _kernel(distance, width, many / size) * width / 2)
+        for size, many in zip(shape, fine, strict=True)
     ]
     return xp.asarray(1 / reduce(np.multiply.outer, tapers), np.float32)
+
+
+def kernel_taps(steps: Array, width: int, oversampling: float) -> tuple[Array, Array]:
+    """Give the (point, width) nodes around positions (point,) on one axis of the fine grid, and weights."""
+    xp = namespace(steps)
+    nodes = xp.ceil(steps[:, None] - width / 2) + xp.arange(width, dtype=xp.float32)
+    return nodes.astype(xp.int32), _kernel(nodes - steps[:, None], width, oversampling)
 
 
 class Gridding:
@@ -43,18 +51,17 @@ class Gridding:
             raise MemoryError("the gridding matrix is too large for its 32-bit indices")
         columns, values = xp.arange(count, dtype=xp.int32)[:, None] // points, xp.ones((count, 1), xp.float32)
         for axis, size in enumerate(shape):
-            position = radians[:, axis].reshape(-1, 1) * (size / np.pi)
-            nodes = xp.ceil(position - width / 2) + xp.arange(width, dtype=xp.float32)
-            wrapped = (nodes.astype(xp.int32) + size) % (2 * size)
+            nodes, shares = kernel_taps(radians[:, axis].reshape(-1) * (size / np.pi), width, 2)
+            wrapped = (nodes + size) % (2 * size)
             columns = (columns[:, :, None] * (2 * size) + wrapped[:, None]).reshape(count, -1)
-            values = (values[:, :, None] * _kernel(nodes - position, width)[:, None]).reshape(count, -1)
+            values = (values[:, :, None] * shares[:, None]).reshape(count, -1)
         starts = xp.arange(count + 1, dtype=xp.int32) * values.shape[1]
         self._matrix = scipy_module("sparse", radians).csr_matrix(
             (values.ravel().astype(xp.complex64), columns.ravel(), starts),
             shape=(count, trajectories * prod(self._fine)),
         )
         self._transposed = self._matrix.T  # kept, because CuPy sorts each new matrix at its first product
-        self._correction = _deapodisation(shape, width, xp)
+        self._correction = deapodisation(shape, self._fine, width, xp)
 
     def forward(self, images: Array) -> Array:
         return _product(self._matrix, to_kspace(centred(images * self._correction, self._fine), self._axes))

@@ -22,6 +22,7 @@ from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import EndOfImage, Image, Key, Motion, Series, Shot, View
+from support import cupy_stand_in
 
 BREATHING = Protocol(matrix=64, coils=2, shots=8, lines=16, motion="breathing", shift_px=4)
 CINE = replace(BREATHING, coils=4, shots=3, sampling="radial", lines=21)
@@ -201,7 +202,10 @@ def test_fields_come_with_each_blade_and_the_work_is_linear_in_them(monkeypatch)
 @pytest.mark.parametrize("sampling", ["radial", "cartesian"])
 def test_cine_recovers_every_state_from_all_the_data(sampling, device):
     scan = scanned(replace(CINE, sampling=sampling))
+    cupy_stand_in.COUNTS.clear()
     result = run(scan, "cine", "recover_fields.every_state=true", "refine_fields.effort=0.6", device=device)
+    counts = cupy_stand_in.COUNTS  # Only the stand-in counts.
+    assert counts["operations"] <= 95_000 and counts["synchronisations"] <= 900
     states = result.series(Series.STATES)
     assert field_error_px(result.motion[0].fields, scan) < 0.15
     assert [state.key.phase for state in states] == [0, 1, 2]

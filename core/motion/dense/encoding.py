@@ -11,16 +11,16 @@ from functools import partial
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares
+from mocostream.core.coils.lines import COARSE_CHANNELS, principal_channels
 from mocostream.core.errors import Refusal
 from mocostream.core.fourier import centred
 from mocostream.core.grid import Grid
 from mocostream.core.operators.base import Diagonal, LinearOperator
 from mocostream.core.operators.blade import BladeSampling, centred_axis, turned_mesh
+from mocostream.core.operators.coil_sampling import CoilSampling
 from mocostream.core.operators.fields import linear_resize, scale_components
 from mocostream.core.operators.interpolation import LinearInterpolation
 from mocostream.core.operators.least_squares import LeastSquares
-from mocostream.core.operators.sampling import sampling
-from mocostream.core.operators.sense import Sense
 from mocostream.core.operators.warps import Oversampling, WarpedShots, flattened
 from mocostream.core.operators.zero_filling import within_nyquist
 from mocostream.core.samples import Samples, ShotArrays
@@ -65,12 +65,12 @@ def _blade(samples: Samples, index: int, grid: Grid, real: bool) -> ShotEncoding
     return ShotEncoding(operator, operator.axes, blade.angle, select, k, select(samples.mask[index]))
 
 
-def _state(samples: Samples, index: int, grid: Grid, coils: Sense) -> ShotEncoding:
+def _state(samples: Samples, index: int, grid: Grid, coils: CoilSampling) -> ShotEncoding:
     mask = samples.mask[index] * within_nyquist(grid, samples.k[index])
     kept = mask > 0
     kept[0, 0] |= ~kept.any()  # A Fourier operator needs one sample, if only a masked one.
     k, axes = samples.k[index][kept], list(map(centred_axis, grid.shape, grid.spacing_mm))
-    return ShotEncoding(sampling(grid, k) @ coils, axes, 0, lambda data: data[..., kept], k, mask[kept])
+    return ShotEncoding(coils.at(k), axes, 0, lambda data: data[..., kept], k, mask[kept])
 
 
 class Encoder:
@@ -78,28 +78,35 @@ class Encoder:
 
     As for every motion model, the image includes the root sum of squares of the coil maps. `prepare` takes
     that out again, since it must not move with the tissue. If `real`, blades have a real image.
+    On a coarser grid, states keep their principal channels only.
     """
 
     def __init__(self, samples: Samples, grid: Grid, real: bool = False) -> None:
         check_channels(samples)
         self.grid, self._xp, indices = grid, namespace(samples.k), range(len(samples.k))
         maps = None if samples.maps is None else linear_resize(samples.maps, grid.shape)
+        shading, self._channels = None if maps is None else root_sum_of_squares(maps), None
         if samples.kind.is_blade:
             self.shots = [_blade(samples, index, grid, real) for index in indices]
         else:
-            self.shots = [_state(samples, index, grid, Sense(maps, len(grid.shape))) for index in indices]
+            if maps is not None and len(maps) > COARSE_CHANNELS and grid != samples.grid:
+                self._channels = principal_channels(samples.data)
+                maps = self._xp.tensordot(self._channels, maps, 1)
+            coils = CoilSampling(grid, maps, is_coarse=grid != samples.grid)
+            self.shots = [_state(samples, index, grid, coils) for index in indices]
         self.data = self.select(samples)
         self._oversampling = Oversampling(grid.shape, samples.kind.is_blade, samples.k)
         self.prepare: LinearOperator = self._oversampling
         """It takes the image to the finer one that the warps interpolate."""
-        if maps is not None:
-            self.prepare = self._oversampling @ Diagonal(ratio(1, root_sum_of_squares(maps)))
+        if shading is not None:
+            self.prepare = self._oversampling @ Diagonal(ratio(1, shading))
         self.steps_per_mm = tuple(np.divide(self._oversampling.factors, grid.spacing_mm).tolist())
         """The finer image has this many pixels a millimetre, in array order."""
 
     def select(self, samples: Samples) -> list[Array]:
         """Give each shot's part (channel, *points) of the data."""
-        return [shot.select(samples.data[:, index]) for index, shot in enumerate(self.shots)]
+        parts = [shot.select(samples.data[:, index]) for index, shot in enumerate(self.shots)]
+        return parts if self._channels is None else [self._channels @ each for each in parts]
 
     def points_mm(self, index: int) -> Array:
         return turned_mesh(self.shots[index].axes, self.shots[index].angle, self._xp)

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, root_sum_of_squares, scipy_module, to_host
+from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares, scipy_module, to_host
 from mocostream.core.coils.lines import Lines, Part, coarser, taper
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.model import Fields
 from mocostream.core.motion.gating.deformer import Deformer
 from mocostream.core.motion.gating.gating import Gating
 from mocostream.core.motion.misfit import RADIUS, Misfit, least_misfit
-from mocostream.core.motion.models import MotionModel, coil_operator
+from mocostream.core.motion.models import MotionModel
 from mocostream.core.motion.verdict import DOUBTFUL_OUTLIER_SHARE
 from mocostream.core.operators.base import Diagonal, LinearMap
+from mocostream.core.operators.coil_sampling import CoilSampling
 from mocostream.core.operators.fields import linear_resize
 from mocostream.core.operators.interpolation import LinearInterpolation
 from mocostream.core.operators.least_squares import LeastSquares
@@ -92,7 +93,8 @@ class GatedMotion(MotionModel):
         )
         labels = self.gating.states[frames]
         if grid is samples.grid:
-            lines, coils = Lines.of(whole, labels, grid), coil_operator(samples, grid)
+            maps = ratio(samples.maps, root_sum_of_squares(samples.maps))
+            lines, coils = Lines.of(whole, labels, grid), CoilSampling(grid, maps)
             if self.gating.precision is not None:
                 precision = namespace(lines.k).asarray(self.gating.precision[frames, None], np.float32)
                 lines = replace(lines, mask=lines.mask * precision)
@@ -102,7 +104,7 @@ class GatedMotion(MotionModel):
             )
             lines = replace(lines, mask=lines.mask * taper(grid, lines.k))
         if not self.patterns.any():
-            return LeastSquares(grid, sampling(grid, lines.k) @ coils, lines.data, lines.k, lines.mask)
+            return LeastSquares(grid, sampling(grid, lines.k) @ coils.sense, lines.data, lines.k, lines.mask)
         deformer, states, warps, points = Deformer(grid, self.slab, samples.k), [], [], []
         for state, encoding in lines.encodings(coils).items():
             warp, gain = deformer.operators(self.deformations(self.gating.centres[state]))

@@ -43,7 +43,9 @@ def registered(
         fourier, data = sampling(grid, lines.k[part]), lines.data[:, part]
         weights = density_compensation(grid, lines.k[part], lines.mask[part]) / prod(grid.shape)
         psf = fourier.adjoint(weights + 0j)
-        return coils.adjoint(fourier.adjoint(weights * data)), to_kspace(psf, tuple(range(psf.ndim))).real
+        return coils.sense.adjoint(fourier.adjoint(weights * data)), to_kspace(
+            psf, tuple(range(psf.ndim))
+        ).real
 
     pairs = [zero_filled(part) for part in own.values()]
     images, transfers = (xp.stack(each) for each in zip(*pairs, strict=True))
