@@ -11,4 +11,4 @@ gadgets:
   - estimate_maps
   - lapnet
   - refine_fields
-  - recover_fields: {prior: total_variation, iterations: 12, cg_steps: 3, penalty: 0.01}
+  - recover_fields: {prior: total_variation, method: fista, iterations: 8}

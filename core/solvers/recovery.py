@@ -7,6 +7,7 @@ from mocostream.core.arrays import Array, namespace
 from mocostream.core.batching import each_image
 from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.solvers.admm import AdmmState, admm
+from mocostream.core.solvers.fista import fista
 from mocostream.core.solvers.proximal import shrink_total_variation, shrink_toward_positive, shrink_wavelets
 
 NOISE_FLOOR = 0.004
@@ -24,6 +25,8 @@ class Solver:
     iterations: int = 8
     cg_steps: int | None = None
     penalty: float = 0.1
+    method: Literal["admm", "fista"] = "admm"
+    """FISTA serves one image, has no use for CG steps or a penalty, and always starts afresh."""
 
     def solve(
         self, problem: LeastSquares, noise: Array, phase_removed: bool, start: AdmmState | None = None
@@ -45,6 +48,8 @@ class Solver:
         floor = NOISE_FLOOR * abs(rhs).max(tuple(range(batch, rhs.ndim)), keepdims=True)
         noise = namespace(rhs).maximum(each_image(noise, rhs) * each_image(problem.noise_gain, rhs), floor)
         threshold = self.strength * THRESHOLD_PER_NOISE[self.prior] * noise
+        if self.method == "fista":
+            return AdmmState(fista(problem.normal, rhs, prox, threshold, self.iterations), 0 * rhs)
         remaining = self.iterations - (start.iterations if start else 0)
         return admm(
             problem.normal, rhs, prox, threshold, self.penalty, remaining, self.cg_steps or 2, start, batch

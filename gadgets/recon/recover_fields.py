@@ -1,7 +1,8 @@
 """Recovery of an image from shots and their dense fields."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -14,6 +15,7 @@ from mocostream.core.motion.models import MotionModel
 from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.core.samples import Samples
 from mocostream.core.solvers.admm import AdmmState
+from mocostream.core.solvers.recovery import Solver
 from mocostream.gadgets.messages import Motion, Shot
 from mocostream.gadgets.motion._fields import fields_of
 from mocostream.gadgets.recon.recover import Recover
@@ -33,8 +35,10 @@ class RecoverFields(Recover):
     needs = ("shots", "fields")
     precedes = ("images",)
 
+    method: Literal["admm", "fista"] = "admm"
+    """FISTA fills the gaps of undersampled states faster. It has no use for `cg_steps` and `penalty`."""
     iterations: Annotated[int, Field(ge=0, le=200)] = 6
-    """ADMM takes this many iterations; 0 gives plain density-weighted gridding."""
+    """The solver takes this many iterations; 0 gives plain density-weighted gridding."""
     cg_steps: Annotated[int, Field(ge=1, le=30)] = 1
     """Each iteration takes this many conjugate-gradient steps."""
     mixing_rounds: Annotated[int, Field(ge=0, le=50)] = 12
@@ -43,6 +47,9 @@ class RecoverFields(Recover):
     """Those rounds run only if the shots disagree somewhere by this share of the tissue's brightness."""
     every_state: bool = False
     """Also send the image as it lay in each shot, as series 3, with the shot's number as its phase."""
+
+    def solver(self, iterations: int) -> Solver:
+        return replace(super().solver(iterations), method=self.method)
 
     def model(self, motion: Motion, shots: Sequence[Shot]) -> MotionModel:
         """Fields are unfolded here, once, so that recovery and the export agree."""
