@@ -52,7 +52,8 @@ def spoke_delay(
     trials = np.outer(np.linspace(-0.6 * REACH, 0.6 * REACH, 49), (1, 1, 0))
     best, moves = trials[disagreement(trials)[0].argmin()], np.array(list(product((0, -1, 1), repeat=3)))
     for length in np.geomspace(0.5, 0.003, 24):
-        trials = best + length * moves
+        # Near the optimum the three delays hardly interact, so they move one at a time.
+        trials = best + length * (moves if length > 0.2 else moves[abs(moves).sum(1) <= 1])
         best = trials[disagreement(trials)[0].argmin()]
     (after, phases), (before, _) = disagreement(best[None]), disagreement(0 * best[None], with_phase=False)
     return (best[[[0, 2], [2, 1]]], phases[0]) if after[0] < 0.5 * before[0] else None
@@ -64,5 +65,8 @@ def _echoes(data: np.ndarray, centres: np.ndarray) -> np.ndarray:
     taps = np.rint(centres).astype(int)[:, None] + np.arange(-4 * REACH, 4 * REACH + 1)
     inside = (taps >= 0) & (taps < data.shape[-1])
     near = np.take_along_axis(data, (taps * inside)[None], 2) * inside
-    kernel = np.sinc((centres[:, None] - taps)[:, None] + offsets[:, None]).astype(np.float32)
-    return kernel @ near.transpose(1, 2, 0)
+    distances, alike = np.unique((centres[:, None] - taps).round(3), axis=0, return_inverse=True)
+    kernels = np.sinc((distances[:, None] + offsets[:, None]).astype(np.float32))
+    return (
+        kernels[alike] @ np.ascontiguousarray(near.transpose(1, 2, 0), np.complex64).view(np.float32)
+    ).view(np.complex64)
