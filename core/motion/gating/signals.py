@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from mocostream.core.arrays import energy, ratio
+from mocostream.core.motion.gating.centre import CENTRAL_STEPS
 from mocostream.core.motion.weights import shot_weights
 
 BREATHING_HZ = (0.08, 0.85)
@@ -16,10 +17,12 @@ SETTLING_S = np.geomspace(0.03, 1.5, 120)
 """A steady state is approached with one of these time constants."""
 UNSETTLED = 0.05
 """A frame counts half if it is this much brighter than the steady state."""
-ANGLE_HARMONICS = 6
+ANGLE_HARMONICS = 8
 """Higher harmonics are weak, and their aliases would take away from the breathing."""
 SIGNIFICANCE = 5
 """A component is a signal if it has this many times the variance of the strongest that noise would give."""
+FAINTEST = 4e-4
+"""Breathing changes the features by more than this share: simulated breaths of 2 mm gave 1e-3 or more."""
 LEAKAGE = 3
 """If a faster motion has this many times a component's variance, the component has only leaked from it."""
 UNUSUAL = 6
@@ -60,25 +63,42 @@ def resampled(wanted: np.ndarray, seconds: np.ndarray, values: np.ndarray) -> np
     return (values[below].T * (below + 1 - place) + values[below + 1].T * (place - below)).T
 
 
-def settled(clock: Clock, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def settled(
+    clock: Clock, features: np.ndarray, angles: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Remove an approach to steady state from (time, feature) magnitudes, and give each time a weight.
 
-    The approach is an exponential decay from a start that lies well above all that follows it.
+    The approach is an exponential decay from a start that lies well above all that follows it. Spokes come
+    with their `angles`, and their features also lose what follows those.
     """
-    since, total = clock.seconds - clock.seconds[0], features.sum(1)
+    at_centre = slice(CENTRAL_STEPS.index(0), None, len(CENTRAL_STEPS))
+    since, total = (
+        clock.seconds - clock.seconds[0],
+        features[:, slice(None) if angles is None else at_centre].sum(1),
+    )
     early = since <= max(4 * SETTLING_S[-1], since[min(8, len(since) - 1)])
     designs = [np.column_stack([np.exp(-since / each), since**0]) for each in SETTLING_S]
     fits = [np.linalg.lstsq(design[early], total[early])[0] for design in designs]
     left = [(total - design @ fit)[early].std() for design, fit in zip(designs, fits, strict=True)]
     design, (excess, level) = designs[np.argmin(left)], fits[np.argmin(left)]
-    if excess <= 6 * min(left):
-        return features, np.ones(len(total))
-    decay = np.outer(design[:, 0], np.linalg.lstsq(design[early], features[early])[0][0])
-    return features - decay, 1 / (1 + (design[:, 0] * excess / max(level * UNSETTLED, 1e-30)) ** 2)
+    surplus = design[:, 0] * (excess / max(level, 1e-3 * excess) if excess > 6 * min(left) else 0)
+    # What follows the angle decays too, so the common gain goes first, and each feature's own decay last.
+    features, weights = features / (1 + surplus[:, None]), 1 / (1 + (surplus / UNSETTLED) ** 2)
+    if angles is not None:
+        features = without_angle_harmonics(clock, features, angles)
+    if surplus.any():
+        features = features - np.outer(design[:, 0], np.linalg.lstsq(design[early], features[early])[0][0])
+    return features, weights
 
 
 def without_angle_harmonics(clock: Clock, features: np.ndarray, angles: np.ndarray) -> np.ndarray:
-    """Remove from (time, feature) what follows the spoke's angle: the body's shape, and eddy currents."""
+    """Remove from (time, feature) magnitudes what follows the angle: the body's shape, and eddy currents.
+
+    A magnitude has kinks where it nears 0, whose high harmonics would alias and pass for breathing. Its
+    square has none, so that takes its place, scaled to the same mean and slope.
+    """
+    size = (features**2).mean(0) ** 0.5
+    features = (ratio(features**2, size) + size) / 2
     turns = np.outer(angles, np.arange(1, min(ANGLE_HARMONICS, len(angles) // 16) + 1))
     waves = np.hstack([np.cos(turns), np.sin(turns)])
     varying = features - clock.lowpass(features, BREATHING_HZ[0])
@@ -102,7 +122,7 @@ def periodic_component(
     share = min(1, 2 * clock.step_s * (band_hz[1] - band_hz[0]))
     # This is the edge of the Marchenko-Pastur distribution.
     by_chance = noise**2 * ((share * len(band)) ** 0.5 + band.shape[1] ** 0.5) ** 2
-    if sizes[0] ** 2 <= SIGNIFICANCE * by_chance or not sizes[0]:
+    if sizes[0] ** 2 <= max(SIGNIFICANCE * by_chance, FAINTEST**2 * energy(features)):
         return None
     faster = clock.lowpass(features @ directions[0], HEARTBEAT_HZ[1]) - smooth @ directions[0]
     if faster.var() > LEAKAGE * (band @ directions[0]).var():

@@ -18,6 +18,8 @@ RIDGE = 0.02
 """A correction is held back by this share of a usual frame's evidence."""
 TOLERANCE = 1.5
 """A frame counts fully unless its squared misfit is this many times the median."""
+HARMLESS_MISFIT = 0.03
+"""A misfit below this share of the signal is the model's own, and varies with the spoke's angle."""
 
 
 def tracked(level: Level, motion: GatedMotion, image: Array) -> Gating:
@@ -36,7 +38,8 @@ def tracked(level: Level, motion: GatedMotion, image: Array) -> Gating:
         steps[:, :2] += change[:, :2]
     left = np.column_stack([np.ones(len(steps)), -steps])
     misfits = clock.averaged(np.einsum("fa,fab,fb->f", left, products, left), 2 * POOLING_S)
-    gating = replace(gating, weights=shot_weights(misfits, TOLERANCE).clip(LEAST_WEIGHT))
+    floor = HARMLESS_MISFIT**2 * float(np.median(products[:, -1, -1]))
+    gating = replace(gating, weights=shot_weights(misfits, TOLERANCE, floor).clip(LEAST_WEIGHT))
     if gating.breathing is None or gating.slope is None:
         return gating
     return gating.corrected(change[:, :2] * gating.weights[:, None])
