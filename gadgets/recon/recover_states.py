@@ -15,6 +15,8 @@ from mocostream.core.motion.models import MotionModel
 from mocostream.core.samples import Samples
 from mocostream.core.shots import Timing
 from mocostream.core.solvers.admm import AdmmState
+from mocostream.core.solvers.recovery import Solver
+from mocostream.core.solvers.wiener import WienerSolver
 from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Notice, Series, Shot
 from mocostream.gadgets.recon.recover import Recover
 
@@ -40,6 +42,8 @@ class RecoverStates(Recover):
     """ADMM takes this many iterations; 0 gives plain density-weighted gridding."""
     cg_steps: Annotated[int, Field(ge=1, le=30)] = 1
     """Each iteration takes this many conjugate-gradient steps."""
+    wiener: bool = True
+    """A local Wiener filter takes the noise, and gives back the texture that the prior has taken."""
     every_state: bool = False
     """Also send the image as it lay in each state of breathing, as series 3, with the state as its phase."""
     phases: Annotated[int, Field(ge=0, le=100)] = 20
@@ -54,6 +58,10 @@ class RecoverStates(Recover):
                 yield from _with_gating(message, gating)
             else:
                 yield message
+
+    def solver(self, iterations: int) -> Solver:
+        solver = super().solver(iterations)
+        return WienerSolver(**vars(solver)) if self.wiener else solver
 
     def corrected(
         self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
