@@ -9,6 +9,7 @@ gadgets:
   - compress_coils: {max_channels: 8}
   - correct_gradient_delay
   - gate
+  - preview_rest
   - trim_view
   - estimate_maps
   - register_states

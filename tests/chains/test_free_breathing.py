@@ -12,6 +12,7 @@ from mocostream.gadgets.io.continuous import continuous_messages
 from mocostream.gadgets.io.outputs import Outputs
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.messages import Readouts, Series
+from support import cupy_stand_in
 from support.breathing import HEART, breathing_scan, correlation, gated, organ_error
 
 VOLUME = {"matrix": 24, "partitions": 16, "partition_mm": 7, "fineness": 1.25, "step_px": 0.5, "coils": 2}
@@ -19,7 +20,10 @@ VOLUME = {"matrix": 24, "partitions": 16, "partition_mm": 7, "fineness": 1.25, "
 
 def test_a_radial_scan_is_recovered_at_end_expiration(device):
     scan = breathing_scan()
+    cupy_stand_in.COUNTS.clear()
     result, image = gated(scan, "recover_states.every_state=true", device=device)
+    counts = cupy_stand_in.COUNTS  # Only the stand-in counts.
+    assert counts["operations"] <= 210_000 and counts["synchronisations"] <= 750
     assert image.verdict.level == "corrected" and not result.warnings
     assert correlation(image.gating, scan) > 0.99
     assert organ_error(image.pixels, scan) < 0.3 * organ_error(result.uncorrected[0], scan)

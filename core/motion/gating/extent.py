@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 from scipy.fft import next_fast_len
 
-from mocostream.core.arrays import ratio, root_sum_of_squares, to_host
+from mocostream.core.arrays import Array, ratio, root_sum_of_squares, to_host
 from mocostream.core.coils.lines import Lines, parts_of, taper
 from mocostream.core.grid import Grid
 from mocostream.core.operators.least_squares import LeastSquares
@@ -22,14 +22,16 @@ HEADROOM = 1.1
 """Spokes end where the k-space of their grid wraps round, and interpolation is poor, unless it is finer."""
 
 
-def _overview(shots: Sequence[ShotArrays], grid: Grid, tapered_axes: int) -> np.ndarray:
-    """Give the magnitude of all lines together on a coarse `grid`. Gridding alone would leave a haze."""
-    lines = Lines.within(parts_of(shots), grid)
-    data = lines.data * taper(grid, lines.k[..., :tapered_axes])
-    data *= ratio(1, abs(data).max())
+def overview(lines: Lines, tapered_axes: int) -> Array:
+    """Give the magnitude of all `lines` together on their coarse grid. Gridding alone would leave a haze."""
+    grid, peak = lines.grid, abs(lines.data).max()
+    data = ratio(lines.data * taper(grid, lines.k[..., :tapered_axes]), peak)
     problem = LeastSquares(grid, sampling(grid, lines.k), data, lines.k, lines.mask)
-    images = conjugate_gradients(problem.normal, 0 * problem.rhs, problem.rhs, 6)[0]
-    return to_host(root_sum_of_squares(images))
+    return root_sum_of_squares(conjugate_gradients(problem.normal, 0 * problem.rhs, problem.rhs, 6)[0]) * peak
+
+
+def _overview(shots: Sequence[ShotArrays], grid: Grid, tapered_axes: int) -> np.ndarray:
+    return to_host(overview(Lines.within(parts_of(shots), grid), tapered_axes))
 
 
 def occupied_grid(shots: Sequence[ShotArrays], view: Grid) -> Grid:

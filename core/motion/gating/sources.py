@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -58,23 +59,27 @@ class Sources:
         if reading := self._reading(
             self._seconds[is_central], np.column_stack([angles[is_central], magnitudes])
         ):
-            clock, (features, weights) = reading[0], signals.settled(reading[0], reading[1][:, 1:])
-            if is_radial:
-                features = signals.without_angle_harmonics(clock, features, reading[1][:, 0])
+            clock, values = reading
+            features, weights = signals.settled(clock, values[:, 1:], values[:, 0] if is_radial else None)
             self._centre = clock, features
             self.gating = self.gating.weighted(self._at_frames(clock, weights))
 
-    def with_breathing(self, gating: Gating, wanted: BreathingSource, invert: bool) -> Gating:
-        if wanted == "none":
-            return gating
+    @cached_property
+    def offered(self) -> dict[str, tuple[Clock, np.ndarray]]:
+        """These sources are read often enough to follow the breathing, and the preferred one comes first."""
         readings = {
             "navigator": self._navigators(),
             "belt": self._trace("respiration"),
             "centre": self._centre,
         }
-        if wanted != "auto" and not readings[wanted]:
+        return {name: reading for name, reading in readings.items() if reading}
+
+    def with_breathing(self, gating: Gating, wanted: BreathingSource, invert: bool) -> Gating:
+        if wanted == "none":
+            return gating
+        if wanted != "auto" and wanted not in self.offered:
             raise Refusal(f"breathing is to come from {NAMES[wanted]}, of which this scan has too little")
-        offered = {name: each for name, each in readings.items() if each and wanted in (name, "auto")}
+        offered = {name: each for name, each in self.offered.items() if wanted in (name, "auto")}
         if not offered:
             return replace(
                 gating,

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,8 @@ from mocostream.chains.loading import load_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.simulation import physiology
 from mocostream.gadgets.io.continuous import continuous_messages
-from mocostream.gadgets.messages import Motion, Notice, Readouts
-from support.breathing import HEART, breathing_scan, correlation
+from mocostream.gadgets.messages import Image, Motion, Notice, Readouts
+from support.breathing import HEART, breathing_scan, correlation, organ_error
 
 
 def gating_of(messages, *settings):
@@ -16,7 +17,7 @@ def gating_of(messages, *settings):
     for gadget in chain.gadgets[: chain.gadget_names.index("gate") + 1]:
         messages = gadget(messages)
     sent = list(messages)
-    [motion] = [each for each in sent if isinstance(each, Motion)]
+    *_, motion = [each for each in sent if isinstance(each, Motion)]
     return motion.model.gating, " ".join(each.text for each in sent if isinstance(each, Notice))
 
 
@@ -39,6 +40,31 @@ def test_a_belt_that_disagrees_is_passed_over_and_a_missing_one_is_refused():
     assert "centre" in gating.breathing_source and "does not show in the respiratory waveform" in notes
     with pytest.raises(Refusal, match="respiratory waveform"):
         gating_of(continuous_messages(breathing_scan()), "gate.breathing=belt")
+
+
+def test_the_signal_and_pictures_of_end_expiration_come_while_the_scan_runs():
+    scan, read = breathing_scan(lines=1200, duration_s=24, coils=2), []
+
+    def counted(messages):
+        for message in messages:
+            read.append(len(message.heads) if isinstance(message, Readouts) else 0)
+            yield message
+
+    chain = load_chain("free_breathing", ["preview_rest.matrix=48"])
+    stream = counted(continuous_messages(scan))
+    for gadget in chain.gadgets[: chain.gadget_names.index("preview_rest") + 1]:
+        stream = gadget(stream)
+    previews = [(sum(read), each) for each in stream if isinstance(each, Image)]
+    assert len(previews) >= 3 and previews[0][0] < 0.7 * sum(read)
+    assert all(correlation(image.gating, scan) > 0.97 for _, image in previews)
+    assert organ_error(previews[0][1].pixels, scan) < 0.12
+
+
+def test_a_missing_signal_is_reported_before_the_scan_ends():
+    scan = breathing_scan(sampling="cartesian", lines=1200, coils=1)
+    kept = (scan.steps[:, 0] != 24) | (scan.seconds < 3)
+    scan = replace(scan, steps=scan.steps[kept], seconds=scan.seconds[kept], data=scan.data[kept])
+    assert re.fullmatch(r"the first 1\d s offer no breathing signal", gating_of(continuous_messages(scan))[1])
 
 
 def test_the_signal_can_be_inverted():
