@@ -180,9 +180,12 @@ class RigidMotion(MotionModel, Batchable):
     def misfits(self, samples: Samples) -> tuple[Misfit, Misfit]:
         if samples.kind is not ShotKind.COMBINED_BLADE:
             return super().misfits(samples)
-        central = samples.central(RADIUS + RIM)
-        before = in_batch(blade_misfit, central, 0 * self.poses)
-        return before, in_batch(blade_misfit, central, self.poses, inner=True) if self.poses.any() else before
+        before = self.still().misfit(samples)
+        return before, self.misfit(samples, inner=True) if self.poses.any() else before
+
+    def misfit(self, blades: Samples, inner: bool = False) -> Misfit:
+        """Give how far combined blades disagree in these poses, on request with the `inner` misfit."""
+        return in_batch(blade_misfit, blades.central(RADIUS + RIM), self.poses, inner=inner)
 
     def gap(self, samples: Samples, weights: np.ndarray) -> float:
         if not samples.blades:

@@ -49,7 +49,7 @@ class SliceOfHead(MotionModel):
         return self.in_plane.solve(self.resliced(samples), solver)
 
     def misfits(self, samples: Samples) -> tuple[Misfit, Misfit]:
-        return self.still().misfits(samples)[0], self.in_plane.misfits(self.resliced(samples))[1]
+        return self.still().misfit(samples), self.in_plane.misfit(self.resliced(samples))
 
     def at_rest(self, samples: Samples) -> Samples:
         return self.in_plane.at_rest(self.resliced(samples))

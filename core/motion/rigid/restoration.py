@@ -88,7 +88,8 @@ def restore(
 
 def physics_in(samples: Samples, poses: np.ndarray, reference: int = 0) -> Physics:
     """Fit the physics of combined blades whose (shot, 3) poses are known."""
-    return _restore(samples, *_fitted(samples, _first_look(samples, poses)), reference, fixed=True)[1]
+    fit, radii = BladeFit.first(samples).following(poses[:0], poses), radii_for(samples, USUAL_RADIUS)
+    return _restore(samples, refine(samples, fit, radii, 1, fixed=True), radii[-1], reference, fixed=True)[1]
 
 
 def without_physics(samples: Samples, poses: np.ndarray, reference: int) -> Samples:
