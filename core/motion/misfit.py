@@ -15,6 +15,13 @@ USUAL_MISFIT = 0.15
 """Coil maps, and the physics that one image leaves out, gave up to this much in simulated still scans."""
 LARGE_MISFIT = 0.25
 """Fields that were right left up to this much in simulated scans."""
+ERROR_SHARE = 0.5
+"""Poses can take up about a third of what the model misses in a still scan."""
+STATES_ERROR_SHARE = 0.25
+"""Fields that followed a change of contrast between still states took up to 0.15 of what they left.
+
+Those of real hearts, whose blood no field explains, took 0.44 or more.
+"""
 RIDGE = 1e-3
 """This Tikhonov regularisation steadies the coarse image where k-space has gaps."""
 
@@ -35,6 +42,8 @@ class Misfit(Batchable):
     """Up to this, a correction passes if it has at least halved the misfit."""
     inner: Array = 0
     """Beneath the scalp, the shots differ this many times as much as usual; 0 if that is not known."""
+    error_share: Array = ERROR_SHARE
+    """Motion counts only if it has explained this share of what remains beyond the noise."""
 
     @property
     def agree(self) -> bool:

@@ -14,7 +14,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.fourier import resample, to_image, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.blade_misfit import blade_misfit
-from mocostream.core.motion.misfit import RADIUS, Misfit, least_misfit
+from mocostream.core.motion.misfit import RADIUS, STATES_ERROR_SHARE, Misfit, least_misfit
 from mocostream.core.motion.overlap import RIM
 from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.core.operators.least_squares import LeastSquares
@@ -130,7 +130,8 @@ def _finish(samples: Samples, image: Array) -> Array:
 
 def _misfit(model: MotionModel, samples: Samples) -> Misfit:
     coarse = samples.grid.resized(*(min(size, 2 * RADIUS + 8) for size in samples.grid.shape))
-    return least_misfit(model.problem(samples, coarse), samples.noise)
+    misfit = least_misfit(model.problem(samples, coarse), samples.noise)
+    return replace(misfit, error_share=STATES_ERROR_SHARE) if model.deforms and not samples.blades else misfit
 
 
 def _uncovered(

@@ -23,8 +23,6 @@ MERE_NOISE = 1.2
 """Up to this multiple of the noise, there is nothing to explain, and a round object turns as the
 noise likes.
 """
-ERROR_SHARE = 0.5
-"""Poses can take up about a third of what the model misses in a still scan."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,8 @@ def is_supported(before: Misfit, after: Misfit, shots: int, is_far: bool = False
     is_weak = after.signal < CLEAR_SIGNAL * after.noise or before.residual < MERE_NOISE * before.noise
     factor = SEARCH_FACTOR if is_far or is_weak else CHANCE_FACTOR
     chance = factor * 3 * shots / max(float(after.degrees_of_freedom), 1) * after.residual
-    return bool(before.residual - after.residual > max(chance, ERROR_SHARE * (after.residual - after.noise)))
+    absorbed = after.error_share * (after.residual - after.noise)
+    return bool(before.residual - after.residual > max(chance, absorbed))
 
 
 def judge(

@@ -11,7 +11,7 @@ from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.model import Fields
 from mocostream.core.motion.gating.deformer import Deformer
 from mocostream.core.motion.gating.gating import Gating
-from mocostream.core.motion.misfit import RADIUS, Misfit, least_misfit
+from mocostream.core.motion.misfit import RADIUS, STATES_ERROR_SHARE, Misfit, least_misfit
 from mocostream.core.motion.models import MotionModel
 from mocostream.core.motion.verdict import DOUBTFUL_OUTLIER_SHARE
 from mocostream.core.operators.base import Diagonal, LinearMap
@@ -122,7 +122,8 @@ class GatedMotion(MotionModel):
         before = least_misfit(self.still().problem(samples, grid), samples.noise)
         if not self.patterns.any():
             return before, before
-        return before, least_misfit(self.problem(samples, grid), samples.noise)
+        after = least_misfit(self.problem(samples, grid), samples.noise)
+        return before, replace(after, error_share=STATES_ERROR_SHARE)
 
     def displacement_mm(self, image: Array, grid: Grid) -> np.ndarray:
         """Give (state,) how far the organs have moved. Much of the tissue, in the body wall, stays still."""
