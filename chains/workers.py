@@ -17,9 +17,9 @@ from mocostream.chains.outlet import Outlet
 from mocostream.core.batching import EXECUTOR, Call, run_together
 from mocostream.gadgets.messages import Image, Key, Message
 
-BATCH_BYTES = {"cpu": 2**21, "cuda": 2**29}
-"""The arguments of a batch stay below this size: on a CPU, about that of a core's cache."""
-BATCH_LANES = {"cpu": 12, "cuda": 64}
+BATCH_BYTES = {"cpu": 2**22, "cuda": 2**29}
+"""The arguments of a batch stay below this size: on a CPU, a few times that of a core's cache."""
+BATCH_LANES = {"cpu": 24, "cuda": 64}
 """This many lanes of a worker advance together, which bounds their memory and the first image's wait."""
 
 
