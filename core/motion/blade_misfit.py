@@ -20,6 +20,8 @@ DEVIATIONS = (0.03, 0.5, 0.5, 0.2)
 """These are generous for any real scan, and the same with and without motion, so that the two compare."""
 USUAL_MISFIT = 0.06
 """Simulated still scans stay below this, together with the share of a blade that its coils have spread."""
+SPOT_MISFIT = 0.25
+"""An object no wider than a blade resolves adds this, since noise sets the phase of its side lobes."""
 USUAL_INNER_MISFIT, USUAL_SPREAD_LINES = 0.065, 0.65
 """Of 128 simulated heads, those that kept their slice stayed below this, and badly damaged ones above.
 
@@ -75,9 +77,8 @@ def blade_misfit(samples: Samples, poses: np.ndarray, *, inner: bool = False) ->
     The `inner` misfit is taken only on request.
     """
     xp, blades = namespace(samples.data), centred(samples.data[:, 0], central_shape(samples, RADIUS))
-    blades *= phasor(
-        -xp.angle((blades * blades[..., ::-1, ::-1]).sum((1, 2, 3), keepdims=True)) / 2
-    )  # most real
+    squared = (blades * blades[..., ::-1, ::-1]).sum((1, 2, 3), keepdims=True)
+    blades *= phasor(-xp.angle(squared) / 2)  # This phase makes their images most nearly real.
     overlap = _settled(samples, blades, poses)
     model = _fit(samples, overlap, np.ones(poses.shape[:2]))
     values, coverage, distance = overlap.values, overlap.coverage, overlap.distance
@@ -92,7 +93,9 @@ def blade_misfit(samples: Samples, poses: np.ndarray, *, inner: bool = False) ->
         free * emphasis,
     )
     residual, noise, signal, freedom, squares = to_host(xp.stack(terms).sum((2, 3))).astype(float)
-    usual = np.hypot(USUAL_MISFIT, samples.spread)  # with the physics modelled, right poses leave no more
-    spread = (samples.spread * samples.blades[0].grid.shape[0] / 2 / USUAL_SPREAD_LINES).clip(1)
+    lines, central = samples.blades[0].grid.shape[0], energy(blades[:, :, blades.shape[2] // 2], 1)
+    cells = lines * to_host(ratio(central[:, central.shape[1] // 2], central.sum(1)))  # Parseval's width
+    usual = np.hypot(np.hypot(USUAL_MISFIT, samples.spread), SPOT_MISFIT / cells.clip(1))
+    spread = (samples.spread * lines / 2 / USUAL_SPREAD_LINES).clip(1)
     inside = (to_host(_inner_misfit(samples, overlap)) if inner else 0) / (USUAL_INNER_MISFIT * spread**2)
     return Misfit(residual, noise, signal, 2 * ratio(freedom**2, squares), usual, usual, inside)

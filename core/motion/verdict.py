@@ -20,9 +20,7 @@ SEARCH_FACTOR = 15
 CLEAR_SIGNAL = 20
 """A signal of this many times the noise's energy has only one place where a search can end."""
 MERE_NOISE = 1.2
-"""Up to this multiple of the noise, there is nothing to explain, and a round object turns as the
-noise likes.
-"""
+"""Up to this multiple of the noise there is nothing to explain, and a round object turns at random."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,8 @@ def is_supported(before: Misfit, after: Misfit, shots: int, is_far: bool = False
     Motion that `is_far` from none has come from a search, which finds more in noise than a local fit does.
     """
     is_weak = after.signal < CLEAR_SIGNAL * after.noise or before.residual < MERE_NOISE * before.noise
+    if is_far and is_weak:  # Blades that a search has piled on each other can fit a third of the noise.
+        return bool(before.residual > 2 * after.residual)
     factor = SEARCH_FACTOR if is_far or is_weak else CHANCE_FACTOR
     chance = factor * 3 * shots / max(float(after.degrees_of_freedom), 1) * after.residual
     absorbed = after.error_share * (after.residual - after.noise)

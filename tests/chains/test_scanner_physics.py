@@ -95,6 +95,20 @@ def test_a_slice_without_features_gives_no_motion(radius, coils):
     assert not result.motion[0].poses.any()
 
 
+@pytest.mark.parametrize(("coils", "snr", "seed"), [(4, 10, 62), (1, 100, 61)], ids=["faint", "bright"])
+def test_a_spot_that_the_blades_do_not_resolve_is_still(coils, snr, seed):
+    x, y = Grid((192, 192), (1, 1)).positions()
+    spot = (np.hypot(x - 0.1, y - 0.11) < 0.015)[None].astype(np.float32)
+    result = run(simulate(replace(SMALL, motion="none", coils=coils, snr=snr, seed=seed), spot))
+    assert result.images[0].verdict.level == "still"
+
+
+def test_a_single_slice_that_the_head_has_left_is_in_doubt():
+    leaving = {"motion": "arma", "shift_px": 3, "nod_deg": 4, "roll_deg": 3, "slide_mm": 4, "seed": 2}
+    verdict = run(simulate(Protocol.scanner("flair", **SIZE | leaving))).images[0].verdict
+    assert verdict.level == "doubtful" and "left the slice" in verdict.text
+
+
 def test_the_pose_of_a_rejected_blade_is_not_reported_as_motion():
     verdict = run(scan_of(motion="none", stray_shots=(4,))).images[0].verdict
     assert verdict.motion_mm < 1
