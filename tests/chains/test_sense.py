@@ -12,8 +12,9 @@ from mocostream.core.fourier import to_image
 from mocostream.core.metrics import nrmse
 from mocostream.gadgets.messages import Image, Series
 from mocostream.gadgets.mrd.records import LINE, Flag
-from support.dialects import Dialect, Protocol, header, notices_in, picture, readouts, stream, written
+from support.dialects import Dialect, Protocol, header, picture, readouts, stream, written
 from support.scans import scan_of
+from support.sorted_shots import notices_in
 
 CARTESIAN = Protocol(sampling="cartesian", shots=1, slices=1, coils=4, noise=0.3)
 COUNTED = Dialect(units="absent")

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import j1
 
 from mocostream.gadgets.mrd.records import Flag
-from support.dialects import FOV, Dialect, accumulated, gaussian, header, readouts, shots_in, stream
+from support.dialects import FOV, Dialect, gaussian, header, readouts, stream
+from support.sorted_shots import accumulated, shots_in
 
 PLAIN = Dialect()
 ELLIPSES = [

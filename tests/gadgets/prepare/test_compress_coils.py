@@ -3,7 +3,8 @@ import pytest
 
 from mocostream.core.arrays import to_host
 from mocostream.gadgets.prepare.compress_coils import CompressCoils
-from support.dialects import Protocol, accumulated, moved_to, shots_in, written
+from support.dialects import Protocol, written
+from support.sorted_shots import accumulated, moved_to, shots_in
 
 
 @pytest.fixture(scope="module")

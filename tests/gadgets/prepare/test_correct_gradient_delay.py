@@ -6,7 +6,8 @@ import pytest
 from mocostream.core.arrays import to_host
 from mocostream.gadgets.messages import EndOfImage, Key
 from mocostream.gadgets.prepare.correct_gradient_delay import CorrectGradientDelay
-from support.dialects import Protocol, accumulated, moved_to, shots_in, signal, written
+from support.dialects import Protocol, signal, written
+from support.sorted_shots import accumulated, moved_to, shots_in
 
 
 def scanned(**change):

@@ -4,7 +4,8 @@ import pytest
 from mocostream.core.arrays import to_host
 from mocostream.gadgets.messages import EndOfImage, Key
 from mocostream.gadgets.prepare.estimate_maps import EstimateMaps
-from support.dialects import Dialect, Protocol, accumulated, coil_maps, moved_to, picture, shots_in, written
+from support.dialects import Dialect, Protocol, coil_maps, picture, written
+from support.sorted_shots import accumulated, moved_to, shots_in
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 
 from mocostream.core.arrays import to_host
 from mocostream.gadgets.prepare.remove_oversampling import RemoveOversampling
-from support.dialects import Protocol, accumulated, gaussian, moved_to, shots_in, signal, written
+from support.dialects import Protocol, gaussian, signal, written
+from support.sorted_shots import accumulated, moved_to, shots_in
 
 
 def last_shot(**change):

@@ -9,16 +9,14 @@ from mocostream.gadgets.prepare.whiten_noise import WhitenNoise
 from support.dialects import (
     Dialect,
     Protocol,
-    accumulated,
     flagged_readout,
     gaussian,
     header,
     noise_mixing,
-    notices_in,
-    shots_in,
     stream,
     written,
 )
+from support.sorted_shots import accumulated, notices_in, shots_in
 
 COILS = 4
 

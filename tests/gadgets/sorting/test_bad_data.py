@@ -6,18 +6,8 @@ import pytest
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import EndOfImage, Header, Key, Notice
-from support.dialects import (
-    Dialect,
-    Protocol,
-    accumulated,
-    assert_faithful,
-    header,
-    notices_in,
-    readouts,
-    shots_in,
-    stream,
-    written,
-)
+from support.dialects import Dialect, Protocol, header, readouts, stream, written
+from support.sorted_shots import accumulated, assert_faithful, notices_in, shots_in
 
 PROTOCOL = Protocol()
 HEADER = header(PROTOCOL, Dialect())

@@ -5,7 +5,8 @@ import pytest
 
 from mocostream.gadgets.messages import Header
 from mocostream.gadgets.sorting.clock import TICKS_PER_DAY
-from support.dialects import Dialect, Protocol, accumulated, header, readouts, shots_in, stream
+from support.dialects import Dialect, Protocol, header, readouts, stream
+from support.sorted_shots import accumulated, shots_in
 
 STAMPS = {
     "ticks": lambda number: 14_000_000 + 4 * number,

@@ -9,18 +9,8 @@ from mocostream.gadgets.messages import Header, Key, Shot
 from mocostream.gadgets.mrd.records import LINE, Flag
 from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform
 from mocostream.gadgets.prepare.accumulate_shots import AccumulateShots
-from support.dialects import (
-    Dialect,
-    Protocol,
-    accumulated,
-    assert_faithful,
-    flagged_readout,
-    header,
-    readouts,
-    shots_in,
-    stream,
-    written,
-)
+from support.dialects import Dialect, Protocol, flagged_readout, header, readouts, stream, written
+from support.sorted_shots import accumulated, assert_faithful, shots_in
 
 SPOKES = Protocol(sampling="radial", matrix=16, shots=10, lines=60, slices=1, coils=1)
 STACK = replace(SPOKES, shots=1, lines=20, partitions=72)

@@ -10,17 +10,8 @@ from hypothesis import strategies as st
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Header
 from mocostream.gadgets.mrd.records import LINE, PARTITION
-from support.dialects import (
-    Dialect,
-    Protocol,
-    accumulated,
-    assert_faithful,
-    header,
-    readouts,
-    shots_in,
-    stream,
-    written,
-)
+from support.dialects import Dialect, Protocol, header, readouts, stream, written
+from support.sorted_shots import accumulated, assert_faithful, shots_in
 
 AXES = {"units": "absent", "turning_axes": True}
 LINES_OUTERMOST = ("line", "repetition", "average", "shot", "slice", "contrast", "partition")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from support.clinical_readouts import head_readouts, received, sort
-from support.dialects import FOV, Dialect, Protocol, gaussian, notices_in, shots_in
+from support.dialects import FOV, Dialect, Protocol, gaussian
+from support.sorted_shots import notices_in, shots_in
 
 BLADES = Protocol(matrix=64, lines=14, slices=1, coils=4, noise=0.3)
 CARTESIAN = replace(BLADES, sampling="cartesian", shots=1)

@@ -7,7 +7,8 @@ import pytest
 
 from mocostream.core import limits
 from mocostream.gadgets.messages import EndOfImage, LateReadouts, Shot
-from support.dialects import Dialect, Protocol, accumulated, header, notices_in, readouts, stream
+from support.dialects import Dialect, Protocol, header, readouts, stream
+from support.sorted_shots import accumulated, notices_in
 
 BLADES = Protocol()
 CARTESIAN = Protocol(sampling="cartesian", shots=1, matrix=72, oversampling=1)

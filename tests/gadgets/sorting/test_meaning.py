@@ -9,18 +9,8 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Header
 from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag
 from support.clinical_readouts import head_readouts, received, sort
-from support.dialects import (
-    Dialect,
-    Protocol,
-    accumulated,
-    assert_faithful,
-    flagged_readout,
-    header,
-    notices_in,
-    readouts,
-    shots_in,
-    stream,
-)
+from support.dialects import Dialect, Protocol, flagged_readout, header, readouts, stream
+from support.sorted_shots import accumulated, assert_faithful, notices_in, shots_in
 
 SIEMENS_EPI = "<identifier>ConventionalEPI</identifier>"
 SMALL = Protocol(slices=1)

@@ -5,17 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from support.dialects import (
-    FOV,
-    Dialect,
-    Protocol,
-    accumulated,
-    assert_faithful,
-    notices_in,
-    shots_in,
-    signal,
-    written,
-)
+from support.dialects import FOV, Dialect, Protocol, signal, written
+from support.sorted_shots import accumulated, assert_faithful, notices_in, shots_in
 
 
 @dataclass(frozen=True, kw_only=True)

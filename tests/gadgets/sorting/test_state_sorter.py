@@ -9,7 +9,8 @@ from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Key
 from mocostream.gadgets.mrd.records import LINE
 from support import dialects
-from support.dialects import Dialect, Protocol, accumulated, assert_faithful, notices_in, shots_in, written
+from support.dialects import Dialect, Protocol, written
+from support.sorted_shots import accumulated, assert_faithful, notices_in, shots_in
 
 CARTESIAN = Protocol(sampling="cartesian", shots=1, slices=1)
 RADIAL = Protocol(sampling="radial", shots=1, lines=21, slices=1)

@@ -6,7 +6,8 @@ import pytest
 
 from mocostream.gadgets.messages import EndOfImage, Shot
 from mocostream.gadgets.prepare.accumulate_shots import AccumulateShots
-from support.dialects import Dialect, Protocol, header, readouts, shots_in, stream, written
+from support.dialects import Dialect, Protocol, header, readouts, stream, written
+from support.sorted_shots import shots_in
 
 SLICES_OUTERMOST = ("repetition", "slice", "average", "shot", "contrast", "partition", "line")
 
