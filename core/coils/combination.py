@@ -44,12 +44,6 @@ OWN_PHASE_SHARE = 0.02
 """Each blade has a phase of its own if the first one's makes the second more abrupt, and more so
 than this.
 """
-LEFT_PHASE_RADIUS = 0.7
-"""The combined blade's phase is taken from this share of the central disc. More blurred simulated images."""
-USUAL_LEFT_PHASE = 0.026
-"""Without diffusion gradients, simulated blades kept up to this many radians, and gained nothing
-from less.
-"""
 PLANE = (-2, -1)
 
 
@@ -158,34 +152,6 @@ def object_phase(data: Array, *, blade: BladeGeometry) -> ObjectPhase:
     return ObjectPhase(image, disc.geometry)
 
 
-@lru_cache(64)
-def _coarse_matrices(blade: Grid, wide: tuple[int, int], radius: float, xp: Any) -> list[tuple[Array, Array]]:
-    """Give for each axis the matrices from a blade's image to its tapered central k-space, and back."""
-    pairs = []
-    for size, padded, fov_mm in zip(blade.shape, wide, blade.fov_mm, strict=True):
-        steps = np.arange(-int(radius * fov_mm), int(radius * fov_mm) + 1)[:, None]
-        turns, taper = np.arange(padded) / padded, np.cos(np.pi / 2 * steps / (radius * fov_mm)) ** 2
-        there = taper * np.exp(-2j * np.pi * (steps + size // 2) * turns)
-        pairs.append(
-            (xp.asarray(there, np.complex64), xp.asarray(np.exp(2j * np.pi * steps * turns).T, np.complex64))
-        )
-    return pairs
-
-
-def _without_left_phase(image: Array, blade: BladeGeometry, radius: float) -> Array:
-    """Remove from a combined blade's image the phase that is left within `radius` cycles/mm, if that is much.
-
-    Smoothing biases the maps where a strong phase, as from diffusion gradients, meets an edge.
-    """
-    there, back = zip(*_coarse_matrices(blade.grid, image.shape[1:], radius, namespace(image)), strict=True)
-    centre = along_axes(there, image)
-    left_rad = ratio(energy(centre - centre[:, ::-1, ::-1].conj(), PLANE), 4 * energy(centre, PLANE)) ** 0.5
-    share = (left_rad / USUAL_LEFT_PHASE - 1).clip(0, 0.5)[:, None, None] * 2
-    if not share.any():
-        return image
-    return image * phasor(-share * namespace(image).angle(along_axes(back, centre)))
-
-
 def combine(
     data: Array,
     measured: Array,
@@ -229,8 +195,6 @@ def combine(
     conjugates.real, conjugates.imag = real, -imaginary
     image = (conjugates * fft.ifft(fft.ifft(data), wide[0], -2)).sum(1)
     image *= ratio(shading, xp.sqrt((real * real + imaginary * imaginary).sum(1)))
-    if phase is None:
-        image = _without_left_phase(image, blade, LEFT_PHASE_RADIUS * disc.radius)
     to_edge = xp.asarray(np.minimum(np.arange(lines), np.arange(lines)[::-1]) + 0.5, np.float32)
     weights = ratio(to_edge**2, spread[:, None] / 2 + 1e-6).clip(LEAST_EDGE_WEIGHT, 1)
     numbers = xp.stack([ratio(received.sum(PLANE), tissue.sum(PLANE)), 2 * xp.sqrt(spread) / lines], 1)
