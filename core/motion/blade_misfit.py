@@ -20,6 +20,8 @@ DEVIATIONS = (0.03, 0.5, 0.5, 0.2)
 """These are generous for any real scan, and the same with and without motion, so that the two compare."""
 USUAL_MISFIT = 0.06
 """Simulated still scans stay below this, together with the share of a blade that its coils have spread."""
+ROUGH_PHASE_FACTOR = 1.2
+"""A diffusion phase leaves up to this many times that share."""
 SPOT_MISFIT = 0.25
 """An object no wider than a blade resolves adds this, since noise sets the phase of its side lobes."""
 USUAL_INNER_MISFIT, USUAL_SPREAD_LINES = 0.065, 0.65
@@ -95,7 +97,8 @@ def blade_misfit(samples: Samples, poses: np.ndarray, *, inner: bool = False) ->
     residual, noise, signal, freedom, squares = to_host(xp.stack(terms).sum((2, 3))).astype(float)
     lines, central = samples.blades[0].grid.shape[0], energy(blades[:, :, blades.shape[2] // 2], 1)
     cells = lines * to_host(ratio(central[:, central.shape[1] // 2], central.sum(1)))  # Parseval's width
-    usual = np.hypot(np.hypot(USUAL_MISFIT, samples.spread), SPOT_MISFIT / cells.clip(1))
     spread = (samples.spread * lines / 2 / USUAL_SPREAD_LINES).clip(1)
+    smeared = samples.spread * spread.clip(max=ROUGH_PHASE_FACTOR)
+    usual = np.sqrt(USUAL_MISFIT**2 + smeared**2 + (SPOT_MISFIT / cells.clip(1)) ** 2)
     inside = (to_host(_inner_misfit(samples, overlap)) if inner else 0) / (USUAL_INNER_MISFIT * spread**2)
     return Misfit(residual, noise, signal, 2 * ratio(freedom**2, squares), usual, usual, inside)

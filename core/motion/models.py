@@ -31,8 +31,8 @@ R = TypeVar("R")
 
 HEAD_RADIUS = 0.4
 """A head fills a disc of about this radius, as a share of the field of view."""
-SMALL_GAP = 0.04
-"""Where blades miss less than this share of k-space, a second CG step improved no simulated image."""
+SMALL_GAP, CLEAN_SNR = 0.04, 60
+"""A second CG step improves an image only if its blades miss more of k-space, or its mean has this SNR."""
 
 
 class MotionModel(ABC):
@@ -172,7 +172,10 @@ class RigidMotion(MotionModel, Batchable):
 
     def solve(self, samples: Samples, solver: Solver, start: AdmmState | None = None) -> AdmmState:
         if samples.blades and not solver.cg_steps and _uncovered(samples, self.poses[:, 2]) < SMALL_GAP:
-            solver = replace(solver, cg_steps=1)
+            is_clean = abs(samples.central(2).data).max() > CLEAN_SNR * samples.grid.shape[0] * float(
+                samples.noise
+            )
+            solver = replace(solver, cg_steps=2 if is_clean else 1)
         return super().solve(samples, solver, start)
 
     def fields(self, grid: Grid) -> Array:

@@ -36,7 +36,7 @@ class Recover(Gadget):
     iterations: Annotated[int, Field(ge=0, le=200)] = 8
     """ADMM takes this many iterations; 0 gives plain density-weighted gridding."""
     cg_steps: Annotated[int | None, Field(ge=1, le=30)] = None
-    """Each iteration takes this many conjugate-gradient steps: by default 2, or 1 if blades leave no gaps."""
+    """Each iteration takes this many conjugate-gradient steps: 2, or 1 for noisy blades without gaps."""
     penalty: Annotated[float, Field(ge=1e-3, le=10)] = 0.1
     """ADMM's rho is relative to fully sampled data. A smaller one fills gaps faster but less steadily."""
     complex: bool = False
