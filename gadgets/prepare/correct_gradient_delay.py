@@ -12,6 +12,8 @@ from mocostream.gadgets.messages import EndOfImage, Message, Shot
 
 ENOUGH_SPOKES = 256
 """Shots wait until this many spokes have come through the centre; later ones pass at once."""
+FEWEST_SPOKES, LONGEST_WAIT_S = 64, 10
+"""A stack of stars turns slowly, and gating should start. So after this time, fewer spokes will do."""
 
 
 class CorrectGradientDelay(Gadget):
@@ -25,13 +27,14 @@ class CorrectGradientDelay(Gadget):
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
         held: list[Shot] = []
-        spokes, delay = 0, None
+        spokes, delay, is_waiting = 0, None, True
         for message in stream:
             if isinstance(message, Shot) and not message.blade:
                 held.append(message)
-                if spokes < ENOUGH_SPOKES:
+                if is_waiting:
                     spokes += int((~message.k[..., 2:].any((1, 2))).sum())
-                    if spokes < ENOUGH_SPOKES:
+                    is_late = message.timing.start_s - held[0].timing.start_s >= LONGEST_WAIT_S
+                    if is_waiting := spokes < (FEWEST_SPOKES if is_late else ENOUGH_SPOKES):
                         continue
                     delay = _delay(held)
             elif isinstance(message, EndOfImage) and held:

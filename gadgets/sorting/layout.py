@@ -42,7 +42,8 @@ USUAL_BLADE, WIDEST_BLADE, MOST_BLADE_LINES = 0.3, 0.7, 48
 """Blades of about 30 echoes cover less than the first share of k-space's width, and none the second."""
 ASK_FOR_ANGLES = (
     "the file holds no angle for them, neither in a trajectory nor in read_dir; set accumulate_shots."
-    "angle_step_deg (often 180 / blades) and, as needed, angle_sign, first_angle_deg and blade_counter"
+    "angle_step_deg (often 180 / blades, or 111.246 for golden-angle spokes) and, as needed, angle_sign, "
+    "first_angle_deg and blade_counter"
 )
 
 
