@@ -125,7 +125,9 @@ class Recover(Gadget):
             attributes={"MotionCorrected": str(is_corrected).lower(), "ReferenceShot": str(used.reference)},
         )
         if is_corrected:
-            plain = self._uncorrected(estimate.undone().samples(shots), (self.iterations + 3) // 4)
+            if not model.deforms or estimate.residue is not None:  # Else the samples are still as measured.
+                samples = estimate.undone().samples(shots)
+            plain = self._uncorrected(samples, (self.iterations + 3) // 4)
             pixels = output_pixels(plain, view, self.complex)
         attributes = {"MotionCorrected": "false"}
         yield Image(key=key, view=view, series=Series.UNCORRECTED, pixels=pixels, attributes=attributes)
