@@ -15,6 +15,8 @@ from mocostream.core.simulation.phantoms import head
 from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import Image, Motion, Series, Shot
+from mocostream.tools.benchmarks.protocols import NARROW_BLADES
+from support import cupy_stand_in
 from support.arrays import relative_error
 from support.scans import SMALL, image_error, pose_error, run, scan_of
 
@@ -149,6 +151,16 @@ def test_the_older_methods_correct_gentle_motion(device, chain, poses, image):
     result = run(scan, chain, device=device)
     assert pose_error(result.motion[0].poses, scan) < poses
     assert image_error(result, scan) < image
+
+
+def test_autofocus_reaches_its_published_resolution_at_its_largest_motion(stand_in_gpu):
+    scan = simulate(replace(NARROW_BLADES, shift_px=30, rotation_deg=20, seed=3))
+    cupy_stand_in.COUNTS.clear()
+    errors = run(scan, "autofocus", device="cuda").motion[0].poses - scan.poses
+    assert np.hypot(*errors.T[:2]).max() < 0.16 * scan.protocol.grid.spacing_mm[0]
+    assert np.degrees(abs(errors[:, 2]).mean()) < 0.16
+    assert 0 < cupy_stand_in.COUNTS["operations"] <= 120_000
+    assert cupy_stand_in.COUNTS["synchronisations"] <= 1150
 
 
 def test_arrays_of_the_wrong_shape_are_refused():
