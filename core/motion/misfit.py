@@ -76,5 +76,7 @@ def least_misfit(problem: LeastSquares, noise: Array) -> Misfit:
     rhs = problem.rhs
     scale = abs(rhs).max(tuple(range(problem.batch, rhs.ndim)))
     unit = ratio(rhs, each_image(scale, rhs))
-    image, _ = conjugate_gradients(lambda x: problem.normal(x) + RIDGE * x, 0 * rhs, unit, 8, problem.batch)
+    image, _ = conjugate_gradients(
+        lambda x: problem.normal(x) + RIDGE * x, 0 * rhs, unit, 8, problem.batch, problem.precondition
+    )
     return misfit(problem, problem.data - problem.encoding.forward(image * each_image(scale, rhs)), noise)

@@ -36,15 +36,18 @@ class BladeSampling(LinearOperator):
 
     They are those of the blade's central `lines` that lie within the k-space of `grid`, and equal the sum
     of image * exp(-2 pi i k.x) over its pixels. If `real`, so are the images, and the adjoint's too.
+    Tissue may be squeezed across the blade by the factor `squeeze`.
     """
 
-    def __init__(self, blade: BladeGeometry, lines: int, grid: Grid, real: bool, xp: Any) -> None:
+    def __init__(
+        self, blade: BladeGeometry, lines: int, grid: Grid, real: bool, xp: Any, squeeze: float = 1
+    ) -> None:
         across_mm, along_mm = blade.grid.fov_mm
         resolved, samples = (ceil(fov / min(grid.spacing_mm) - 1e-3) for fov in blade.grid.fov_mm)
         lines = min(resolved, lines)
         self.shape, self._real = (lines, samples), real
         # No frequency of the image aliases onto a line if the step is the inverse of their two half widths.
-        step = 2 * across_mm / ((resolved + lines) * SQUEEZE_MARGIN)
+        step = 2 * across_mm / ((resolved + lines) * max(SQUEEZE_MARGIN, squeeze))
         width = abs(cos(blade.angle)) * grid.fov_mm[0] + abs(sin(blade.angle)) * grid.fov_mm[1]
         self.axes = [centred_axis(ceil(width / step), step), centred_axis(samples, along_mm / samples)]
         x, y = turned_mesh(self.axes, blade.angle, xp)

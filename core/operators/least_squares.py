@@ -44,6 +44,11 @@ class LeastSquares:
         """This is x -> E^H D E x."""
         return self.encoding.normal(self.weights)
 
+    @cached_property
+    def precondition(self) -> LinearMap | None:
+        """An encoding that sees pixels unevenly gives a guess at the inverse of `normal`."""
+        return None
+
     @property
     def noise_gain(self) -> Array:
         """A pixel of `rhs` has this much noise, (*batch,), if that of a sample is 1."""

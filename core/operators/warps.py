@@ -1,7 +1,7 @@
 """The motion T of a deforming object: one oversampled image, interpolated at other points for each shot."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate
 from math import prod
 
@@ -10,10 +10,13 @@ import numpy as np
 from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.operators.base import LinearMap, LinearOperator
 from mocostream.core.operators.interpolation import LinearInterpolation
+from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.threads import in_threads
 
 NEUTRAL_FRACTION = 0.5 - 12**-0.5
 """Linear interpolation blurs by t (1 - t) at a fraction t between pixels; here that equals its mean, 1/6."""
+DIAGONAL_WIDTH, LEAST_DIAGONAL = 1.5, 0.3
+"""A diagonal is smoothed over this many pixels, against ringing, and counts as at least this much."""
 
 
 class Oversampling(LinearOperator):
@@ -102,6 +105,19 @@ class WarpedShots(LinearOperator):
             image = namespace(own).zeros(warp.shape, own.dtype) if image is None else image
             warp.add_adjoint(own, image)
         return image
+
+
+class WarpedProblem(LeastSquares):
+    """Warps crowd their points where tissue is stretched, and up to a hundredfold on the edge of the view."""
+
+    @cached_property
+    def precondition(self) -> LinearMap:
+        """This is Jacobi's preconditioner. The response to a uniform image stands for the diagonal."""
+        uniform = self.encoding.forward(namespace(self.data).ones(self.grid.shape, np.float32))
+        response = abs(self.encoding.adjoint(self.weights * uniform))
+        diagonal = scipy_module("ndimage", response).gaussian_filter(response, DIAGONAL_WIDTH)
+        inverse = 1 / diagonal.clip(LEAST_DIAGONAL)
+        return lambda image: inverse * image
 
 
 def flattened(shots: Sequence[Array]) -> Array:

@@ -32,6 +32,7 @@ def admm(
     cg_steps: int = 1,
     start: AdmmState | None = None,
     batch: int = 0,
+    precondition: LinearMap | None = None,
 ) -> AdmmState:
     """Minimise <x, normal(x)> / 2 - Re <x, rhs> + regularisation * prior(x).
 
@@ -42,13 +43,18 @@ def admm(
     def update(image: Array, residual: Array, attraction: Array) -> tuple[Array, Array]:
         """Take the data step, and keep residual = rhs - normal(image)."""
         moved, residual = conjugate_gradients(
-            lambda x: normal(x) + penalty * x, image, residual + penalty * attraction, cg_steps, batch
+            lambda x: normal(x) + penalty * x,
+            image,
+            residual + penalty * attraction,
+            cg_steps,
+            batch,
+            precondition,
         )
         return moved, residual - penalty * (attraction + image - moved)
 
     if start is None:
         dual, done = namespace(rhs).zeros_like(rhs), 0
-        image, residual = conjugate_gradients(normal, dual, rhs, cg_steps + 1, batch)
+        image, residual = conjugate_gradients(normal, dual, rhs, cg_steps + 1, batch, precondition)
     else:
         dual, done = start.multiplier / penalty, start.iterations
         image, residual = update(start.image, rhs - normal(start.image), -dual)

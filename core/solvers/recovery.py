@@ -52,5 +52,14 @@ class Solver:
             return AdmmState(fista(problem.normal, rhs, prox, threshold, self.iterations), 0 * rhs)
         remaining = self.iterations - (start.iterations if start else 0)
         return admm(
-            problem.normal, rhs, prox, threshold, self.penalty, remaining, self.cg_steps or 2, start, batch
+            problem.normal,
+            rhs,
+            prox,
+            threshold,
+            self.penalty,
+            remaining,
+            self.cg_steps or 2,
+            start,
+            batch,
+            problem.precondition,
         )

@@ -43,7 +43,10 @@ def field_error_px(fields, scan):
 
 def test_breathing_is_corrected_with_fields_that_do_not_fold(device):
     scan = scanned(BREATHING)
+    cupy_stand_in.COUNTS.clear()
     result = run(scan, "nonrigid", device=device)
+    counts = cupy_stand_in.COUNTS  # Only the stand-in counts.
+    assert counts["operations"] <= 175_000 and counts["synchronisations"] <= 950
     fields = result.motion[0].fields
     assert (
         nrmse(result.corrected[0], scan.truth[0]) < 0.07 < 0.25 < nrmse(result.uncorrected[0], scan.truth[0])
@@ -73,7 +76,10 @@ def test_each_motion_gadget_helps_without_the_others(steps, share):
 @pytest.mark.parametrize("blades", [5, 10])
 def test_attention_corrects_a_heartbeat(blades, device):
     scan = scanned(replace(BREATHING, motion="heartbeat", shots=blades, lines=24, golden=True))
+    cupy_stand_in.COUNTS.clear()
     result = run(scan, "attention", device=device)
+    counts = cupy_stand_in.COUNTS  # Only the stand-in counts.
+    assert counts["operations"] <= 32_000 * blades and counts["synchronisations"] <= 180 * blades
     assert nrmse(result.corrected[0], scan.truth[0]) < 0.45 * nrmse(result.uncorrected[0], scan.truth[0])
 
 
@@ -85,15 +91,32 @@ def test_attention_finds_a_heartbeat_without_refinement():
     assert end_point_error(fields[2], true, heart) < 0.8 * end_point_error(0 * true, true, heart)
 
 
-def test_forward_fields_from_a_gadget_of_ones_own_are_used_and_exported():
-    scan, chain = scanned(BREATHING), load_chain("nonrigid")
-    stream = simulated_messages(scan)
+def through(fields, scan, *settings):
+    """The image that `nonrigid` recovers if it is told these forward fields."""
+    chain, stream = load_chain("nonrigid", settings), simulated_messages(scan)
     for gadget in chain.gadgets[:-3]:
         stream = gadget(stream)
     *messages, end = stream
-    told = replace(Motion.none(end.key, 8), fields=scan.fields)
-    image = next(each for each in chain.gadgets[-1](iter([*messages, told, end])) if isinstance(each, Image))
+    told = replace(Motion.none(end.key, len(fields)), fields=fields)
+    return next(each for each in chain.gadgets[-1](iter([*messages, told, end])) if isinstance(each, Image))
+
+
+def test_forward_fields_from_a_gadget_of_ones_own_are_used_and_exported():
+    scan = scanned(BREATHING)
+    image = through(scan.fields, scan)
     assert nrmse(image.pixels, scan.truth[0]) < 0.08 and field_error_px(image.motion.fields, scan) < 0.01
+
+
+def test_fields_that_lead_far_over_the_edge_of_the_view_do_not_stall_recovery():
+    scan = scanned(replace(BREATHING, motion="heartbeat", golden=True))
+    places = BREATHING.grid.positions()
+    air = (np.hypot(*places) / BREATHING.fov_mm - 0.48).clip(0)
+    inward = scan.fields - (2 * air * places).astype(np.float32)
+    true, wild = (
+        nrmse(through(each, scan, "recover_fields.mixing_rounds=0").pixels, scan.truth[0])
+        for each in (scan.fields, inward)
+    )
+    assert wild < 1.4 * true
 
 
 def test_rigid_motion_is_part_of_the_fields_and_is_reported_as_poses():

@@ -20,8 +20,7 @@ from mocostream.core.operators.blade import BladeSampling, centred_axis, turned_
 from mocostream.core.operators.coil_sampling import CoilSampling
 from mocostream.core.operators.fields import linear_resize, scale_components
 from mocostream.core.operators.interpolation import LinearInterpolation
-from mocostream.core.operators.least_squares import LeastSquares
-from mocostream.core.operators.warps import Oversampling, WarpedShots, flattened
+from mocostream.core.operators.warps import Oversampling, WarpedProblem, WarpedShots, flattened
 from mocostream.core.operators.zero_filling import within_nyquist
 from mocostream.core.samples import Samples, ShotArrays
 
@@ -58,9 +57,9 @@ class ShotEncoding:
     """These two are (*points, axis) and (*points)."""
 
 
-def _blade(samples: Samples, index: int, grid: Grid, real: bool) -> ShotEncoding:
+def _blade(samples: Samples, index: int, grid: Grid, real: bool, squeeze: float) -> ShotEncoding:
     blade = samples.blades[index]
-    operator = BladeSampling(blade, samples.mask.shape[1], grid, real, namespace(samples.k))
+    operator = BladeSampling(blade, samples.mask.shape[1], grid, real, namespace(samples.k), squeeze)
     select, k = partial(centred, shape=operator.shape), centred(samples.k[index], (*operator.shape, 2))
     return ShotEncoding(operator, operator.axes, blade.angle, select, k, select(samples.mask[index]))
 
@@ -79,15 +78,19 @@ class Encoder:
     As for every motion model, the image includes the root sum of squares of the coil maps. `prepare` takes
     that out again, since it must not move with the tissue. If `real`, blades have a real image.
     On a coarser grid, states keep their principal channels only.
+    Each blade may see tissue that is squeezed across it by its factor in `squeezes`.
     """
 
-    def __init__(self, samples: Samples, grid: Grid, real: bool = False) -> None:
+    def __init__(
+        self, samples: Samples, grid: Grid, real: bool = False, squeezes: Sequence[float] = ()
+    ) -> None:
         check_channels(samples)
         self.grid, self._xp, indices = grid, namespace(samples.k), range(len(samples.k))
         maps = None if samples.maps is None else linear_resize(samples.maps, grid.shape)
         shading, self._channels = None if maps is None else root_sum_of_squares(maps), None
         if samples.kind.is_blade:
-            self.shots = [_blade(samples, index, grid, real) for index in indices]
+            factors = enumerate(squeezes or [1] * len(indices))
+            self.shots = [_blade(samples, index, grid, real, squeeze) for index, squeeze in factors]
         else:
             if maps is not None and len(maps) > COARSE_CHANNELS and grid != samples.grid:
                 self._channels = principal_channels(samples.data)
@@ -122,7 +125,7 @@ class Encoder:
 
     def problem(
         self, warps: Sequence[LinearInterpolation], members: Sequence[int] | None = None
-    ) -> LeastSquares:
+    ) -> WarpedProblem:
         """Give the problem that the shots `members`, by default all, pose through one warp for every shot."""
         members = members or range(len(self.shots))
         shots, own = [self.shots[index] for index in members], [warps[index] for index in members]
@@ -130,4 +133,4 @@ class Encoder:
         stacked = WarpedShots([shot.operator for shot in shots], own, [shot.mask.shape for shot in shots])
         k = self._xp.concatenate([shot.k.reshape(-1, len(self.grid.shape)) for shot in shots])
         mask = self._xp.concatenate([shot.mask.ravel() for shot in shots])
-        return LeastSquares(self.grid, stacked @ self.prepare, data, k, mask)
+        return WarpedProblem(self.grid, stacked @ self.prepare, data, k, mask)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import cos, sin
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ from mocostream.core.samples import Samples
 
 INVERSION_ROUNDS = 10
 """Where a field has a slope of a half, this many leave a thousandth of it."""
+MOST_SQUEEZE = 2.5
+"""A ventricle's cavity narrows by up to about this factor."""
 
 
 def inverted_mm(field_mm: Array, view: Grid) -> Array:
@@ -67,6 +70,24 @@ class Fields(MotionModel):
     def unfolded(self) -> "Fields":
         return replace(self, backward_mm=[self._unfolded(field) for field in self.backward_mm])
 
+    def encoder(self, samples: Samples, grid: Grid, real: bool = False) -> Encoder:
+        """Give the encoder whose points resolve the tissue that these fields squeeze."""
+        if not samples.blades:
+            return Encoder(samples, grid, real)
+        squeezes = map(self._squeeze, self.backward_mm, (blade.angle for blade in samples.blades))
+        return Encoder(samples, grid, real, to_host(namespace(samples.k).stack(list(squeezes))).tolist())
+
+    def _squeeze(self, field_mm: Array, angle: float) -> Array:
+        """Give the largest factor by which rows of points along a blade lie further apart in the reference.
+
+        Rows that lie too far apart would print their own pattern into the image.
+        """
+        xp, cosine, sine = namespace(field_mm), cos(angle), sin(angle)
+        spacing_mm = self.view.resized(*field_mm.shape[1:]).spacing_mm
+        (xy, xx), (yy, yx) = (xp.gradient(component, *spacing_mm) for component in field_mm)
+        along = xp.hypot((1 + xx) * cosine + xy * sine, yx * cosine + (1 + yy) * sine)
+        return ratio((1 + xx) * (1 + yy) - xy * yx, along).max().clip(1, MOST_SQUEEZE)
+
     def warps(self, encoder: Encoder) -> list[LinearInterpolation]:
         points = map(encoder.points_mm, range(len(encoder.shots)))
         moved = (
@@ -75,7 +96,7 @@ class Fields(MotionModel):
         return [encoder.warp(encoder.indices(places)) for places in moved]
 
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
-        encoder = Encoder(samples, grid)
+        encoder = self.encoder(samples, grid)
         return encoder.problem(self.warps(encoder))
 
     def misfits(self, samples: Samples) -> tuple[Misfit, Misfit]:

@@ -50,7 +50,15 @@ class ShotRegistration:
         """Register every shot to the image that `fields` give."""
         problem = fields.problem(samples, self._grid)
         rhs = ratio(problem.rhs, abs(problem.rhs).max())
-        image = admm(problem.normal, rhs, shrink_total_variation, REGULARISATION, PENALTY, ITERATIONS).image
+        image = admm(
+            problem.normal,
+            rhs,
+            shrink_total_variation,
+            REGULARISATION,
+            PENALTY,
+            ITERATIONS,
+            precondition=problem.precondition,
+        ).image
         # That image has drifted toward the mean geometry of the shots.
         return Fields(self._registered(image, None, 0), self._view).relative_to(0)
 

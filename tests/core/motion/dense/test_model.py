@@ -66,6 +66,14 @@ def test_the_exported_fields_undo_those_of_recovery_even_after_unfolding(seed):
     assert abs(compose(forward, used)).max() < 0.1
 
 
+@pytest.mark.parametrize("angle", [0, 0.7, 2])
+def test_only_tissue_squeezed_across_a_blade_calls_for_more_points(angle):
+    along, across = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    for direction, expected in ((along, 1), (across, 1.8)):
+        field = np.tensordot(0.8 * np.outer(direction, direction), GRID.positions(), 1)
+        assert Fields([field], GRID)._squeeze(field, angle) == pytest.approx(expected, 1e-3)
+
+
 def test_registration_builds_each_field_on_the_pose_that_it_reports():
     def shift_of_one_pixel(reference, moving, *transfers):
         return np.ones((len(moving), 2, *GRID.shape), np.float32)
