@@ -1,22 +1,24 @@
 """Recovery where no field explains the shots: blood flows, tissue slides, and it leaves the slice.
 
 Each group of similar shots keeps an image of its own, all in the reference's geometry. A step on the group's
-own samples alternates with total variation, and with non-local means across the groups (Buades et al.,
-CVPR 2005). So a shot that disagrees with the reference in one place counts for less in that place alone.
-Brightness is relative to the tissue's. The constants were set by trial on scans simulated from image series.
+own samples alternates with total variation, and with a Wiener filter across the groups. Its covariance is
+that of the coarse images near each pixel, which all groups have measured. So where the images agree they are
+averaged, and elsewhere each borrows the detail of those that change with it, as in locally low-rank recovery.
+Brightness is relative to the tissue's. The constants were chosen on scans simulated from Sunnybrook cines,
+with and without generated breathing.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from mocostream.core.arrays import Array, energy, namespace, ratio, scipy_module, to_host
+from mocostream.core.arrays import Array, energy, inner, namespace, ratio, scipy_module, to_host
 from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
-from mocostream.core.motion.dense.encoding import Encoder, coarser
+from mocostream.core.motion.dense.encoding import coarser
 from mocostream.core.motion.dense.model import Fields
 from mocostream.core.operators.fields import linear_resize
-from mocostream.core.operators.least_squares import LeastSquares
+from mocostream.core.operators.warps import WarpedProblem
 from mocostream.core.samples import Samples
 from mocostream.core.shots import ShotKind
 from mocostream.core.solvers.cg import conjugate_gradients
@@ -24,12 +26,12 @@ from mocostream.core.solvers.proximal import shrink_total_variation
 
 MOST_GROUPS = 18
 """The work of mixing grows with the square of this, so further shots share images."""
-LIKENESS_SIZE, LIKENESS_WIDTH = 48, 1.7
+LIKENESS_SIZE, LIKENESS_WIDTH = 48, 3.5
 """Images are compared at this many pixels along the longest side, under a Gaussian of that many."""
-TOLERANCE = 0.035
-"""A difference this large quarters the weight of an image."""
-TV_THRESHOLD, TV_STEPS = 0.007, 4
-FULL_SPREAD, LEAST_TV_SHARE = 0.08, 0.1
+TOLERANCE = 0.03
+"""The filter halves a change across the images whose root sum of squares is this large."""
+TV_THRESHOLD, TV_STEPS = 0.004, 4
+FULL_SPREAD, LEAST_TV_SHARE = 0.1, 0.2
 """Total variation acts in full where images differ by the first, and with the second share at least."""
 MOMENTUM = 0.75
 ROUNDS_PER_COMPARISON = 4
@@ -38,16 +40,18 @@ ROUNDS_PER_COMPARISON = 4
 class _Group:
     """These shots share one image, which is in units of `brightness` and lacks the part `shared`."""
 
-    def __init__(self, problem: LeastSquares, brightness: Array, shared: Array | None = None) -> None:
+    def __init__(self, problem: WarpedProblem, brightness: Array, shared: Array | None = None) -> None:
         self._encoding, self._weights = problem.encoding, problem.weights
+        self._precondition = problem.precondition
         data = problem.data if shared is None else problem.data - problem.encoding.forward(shared)
         self._data = ratio(data, brightness)
 
     def step(self, image: Array) -> Array:
-        """Give the step of steepest descent on the group's own samples, with an exact line search."""
-        direction = self._encoding.adjoint(self._weights * (self._data - self._encoding.forward(image)))
+        """Give a preconditioned gradient step on the group's own samples, with an exact line search."""
+        descent = self._encoding.adjoint(self._weights * (self._data - self._encoding.forward(image)))
+        direction = self._precondition(descent)
         curvature = (self._weights * energy(self._encoding.forward(direction), 0)).sum()
-        return direction * ratio(energy(direction), curvature)
+        return direction * ratio(inner(direction, descent), curvature)
 
 
 def _brightness(image: Array) -> Array:
@@ -70,21 +74,24 @@ def _compared(images: Array, grid: Grid) -> tuple[Array, Array]:
     """Give the share (image, other, *shape) of each image in each, and that of total variation in each."""
     xp, shape = namespace(images), coarser(grid, LIKENESS_SIZE).shape
     coarse, widths = resample(images, shape), (0,) + (LIKENESS_WIDTH,) * len(shape)
-    smoothed = scipy_module("ndimage", images).gaussian_filter
-    differences = xp.stack([smoothed(abs(coarse - each) ** 2, widths, truncate=2.5) for each in coarse])
-    likeness = (1 + differences * TOLERANCE**-2) ** -2
-    tv_shares = (differences.mean(1) ** 0.5 / FULL_SPREAD).clip(LEAST_TV_SHARE, 1)
-    shares = likeness / likeness.sum(1, keepdims=True)
+    changes, smoothed = coarse - coarse.mean(0), scipy_module("ndimage", images).gaussian_filter
+    covariance = xp.stack([smoothed((changes * each.conj()).real, widths, truncate=2.5) for each in changes])
+    covariance, identity = xp.moveaxis(covariance, (0, 1), (-2, -1)), xp.eye(len(images), dtype=xp.float32)
+    shares = xp.linalg.solve(covariance + TOLERANCE**2 * identity, covariance) + 1 / len(images)
+    shares = xp.ascontiguousarray(xp.moveaxis(shares, (-2, -1), (0, 1)))
+    own = xp.moveaxis(xp.diagonal(covariance, 0, -2, -1), -1, 0)
+    tv_shares = ((own + own.mean(0)) ** 0.5 / FULL_SPREAD).clip(LEAST_TV_SHARE, 1)
     return linear_resize(shares, grid.shape), linear_resize(tv_shares, grid.shape)
 
 
 def disagreement(fields: Fields, samples: Samples, members: Sequence[int]) -> float:
     """Say how far the shots `members` depart from a common coarse image, where they do so most."""
-    encoder = Encoder(samples, coarser(samples.grid, LIKENESS_SIZE))
+    encoder = fields.encoder(samples, coarser(samples.grid, LIKENESS_SIZE))
     warps = fields.warps(encoder)
     problem = encoder.problem(warps)
     peak = abs(problem.rhs).max()
-    common = conjugate_gradients(problem.normal, 0 * problem.rhs, ratio(problem.rhs, peak), 8)[0]
+    unit = ratio(problem.rhs, peak)
+    common = conjugate_gradients(problem.normal, 0 * unit, unit, 8, precondition=problem.precondition)[0]
     brightness, real = _brightness(common), samples.kind is ShotKind.COMBINED_BLADE
     groups = (_Group(encoder.problem(warps, [index]), brightness * peak) for index in members)
     steps = (group.step(ratio(common, brightness)) for group in groups)
@@ -98,7 +105,7 @@ def own_images(fields: Fields, samples: Samples, common: Array, reference: int, 
     Combined blades keep sharing its imaginary part.
     """
     xp, real, brightness = namespace(common), samples.kind is ShotKind.COMBINED_BLADE, _brightness(common)
-    encoder = Encoder(samples, samples.grid, real)
+    encoder = fields.encoder(samples, samples.grid, real)
     warps, shared = fields.warps(encoder), 1j * common.imag if real else None
     start = ratio(common.real if real else common, brightness)
 
