@@ -25,16 +25,23 @@ class ConvolutiveSelfAttention(nn.Module):
     The key map is correlated with normalised patches of the query map. At each pixel, the softmax of
     those scores mixes the patches of the value map, which are laid down overlapping and added to the
     input. Each head does so on `inner` channels of its own. Patches lie on a grid of at most `across`
-    a side, so the work grows only as the image does.
+    a side, so the work grows only as the image does. Without `across` they cover the map, as published, and
+    the work grows with the square of its pixels.
     """
 
     def __init__(
-        self, channels: int, inner: int = 4, heads: int = 1, patch: int = 3, across: int = 8
+        self, channels: int, inner: int = 4, heads: int = 1, patch: int = 3, across: int | None = 8
     ) -> None:
         super().__init__()
         self.heads, self.patch, self.across = heads, patch, across
         self.query, self.key, self.value = (double_convolution(channels + 2, heads * inner) for _ in range(3))
         self.output = nn.Conv2d(heads * inner, channels, 1)
+
+    def _stride(self, side: int) -> int:
+        if self.across:
+            return -(-side // self.across)
+        reaches_edge = (side - 1) % self.patch <= self.patch // 2
+        return self.patch if reaches_edge else self.patch // 2 + 1
 
     def _patches(self, features: Tensor, stride: tuple[int, ...]) -> Tensor:
         """Cut a feature map into patches (image, head, patch, value)."""
@@ -43,7 +50,7 @@ class ConvolutiveSelfAttention(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         size = features.shape[2:]
-        stride = tuple(-(-side // self.across) for side in size)
+        stride = tuple(map(self._stride, size))
         placed = torch.cat(
             [features, coordinates(features).to(features.dtype).expand(len(features), -1, -1, -1)], 1
         )

@@ -1,18 +1,16 @@
 """Registration of pairs and sequences with the convolutive-attention U-Net."""
 
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from mocostream.core.arrays import Array, namespace
-from mocostream.core.errors import Refusal
 from mocostream.core.motion.lap.kspace import Pairs
 from mocostream.core.motion.lap.spectra import Spectra
 from mocostream.core.operators.fields import resize_fields
 from mocostream.models.demons import refined
+from mocostream.models.networks import loaded
 from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, filtered, resized, warped
 from mocostream.models.unet import UNet
@@ -26,27 +24,6 @@ SIDES = (96, 256)
 COARSEST_SIDE = 32
 FRAMES_AT_ONCE = 32
 """Longer sequences are cut into runs, which bounds the memory of the feature maps."""
-
-
-def untrained(seed: int, **size: Any) -> Weights:
-    with torch.random.fork_rng([]):
-        torch.manual_seed(seed)
-        return weights_of(UNet(**size))
-
-
-def weights_of(network: UNet) -> Weights:
-    return Weights(
-        "csa", network.size, {name: each.cpu().numpy() for name, each in network.state_dict().items()}
-    )
-
-
-def network_of(weights: Weights, device: str) -> UNet:
-    network = UNet(**weights.size)
-    network.load_state_dict({name: torch.tensor(array) for name, array in weights.arrays.items()})
-    return network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-
-
-_loaded = lru_cache(maxsize=4)(network_of)
 
 
 @dataclass(frozen=True)
@@ -120,7 +97,7 @@ def _fields(
         if velocities is not None:
             velocities = resized(velocities, tuple(side // 2 for side in shape))
         # The network drifts where an image is featureless. What it says of a still image is taken off.
-        network, still = _loaded(weights, str(moving.device)), frames.reference[:1]
+        network, still = loaded(weights, str(moving.device)), frames.reference[:1]
         drift = improved(network, Frames(still, still, 1), None)
         for _ in range(ROUNDS):
             velocities = improved(network, frames, velocities) - drift
@@ -133,8 +110,6 @@ def _fields(
 def register_sequence(pairs: Pairs, weights: Weights, refine: bool, backward: bool = False) -> Array:
     """Return fields (frame, 2, y, x) in pixels from the one reference to each moving image, or `backward`."""
     xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
-    if len(extent) != 2:
-        raise Refusal("the method csa registers 2D images; for volumes, choose lapnet")
     shapes, fields = _shapes(extent, 2 ** weights.size["depth"]), []
     reference = Spectra(pairs.reference, pairs.reference_transfer, shapes[-1])
     for run in pairs.runs(FRAMES_AT_ONCE):

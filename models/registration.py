@@ -10,9 +10,9 @@ from mocostream.core.motion.lap.image_space import register_images
 from mocostream.core.motion.lap.kspace import Pairs, register_kspace
 from mocostream.core.motion.lap.patches import plain_weights
 from mocostream.models.lapnet import weighting
-from mocostream.models.storage import load_weights
+from mocostream.models.storage import Weights, load_weights
 
-Method = Literal["lapnet", "lap", "lap-kspace", "csa"]
+Method = Literal["lapnet", "lapnet-cnn", "lap", "lap-kspace", "csa"]
 
 SMALLEST_SIDE = 4
 PIXELS_AT_ONCE = 2**19
@@ -36,8 +36,9 @@ def register(
     If `backward`, they lead from each moving image to the reference instead.
     Images are real or complex, and may be zero-filled. A coverage, shaped like its images, is their transfer
     function: the centred spectrum of the PSF, and for Cartesian data the mask; None means fully sampled.
-    "lap" ignores it. `weights` replaces a network's shipped ones. "csa" alone imports PyTorch; it reads
-    `moving` as a sequence, and if `refine` it then fits the fields of fully sampled images by Demons.
+    "lap" ignores it. "lapnet" is our variant of LAPNet, and "lapnet-cnn" the published one. `weights` replace
+    the shipped ones, and may hold any architecture of their family. "lapnet-cnn" and "csa" import PyTorch.
+    "csa" reads `moving` as a sequence, and if `refine` our variant then fits complete images by Demons.
     """
     xp, shape = namespace(moving), reference.shape
     if moving.shape[1:] != shape or not len(moving):
@@ -49,7 +50,7 @@ def register(
             f"registration needs 2D or 3D images with sides of {SMALLEST_SIDE} or more, not {shape}"
         )
     if method not in get_args(Method):
-        raise Refusal(f"there is no method {method!r}: choose lapnet, lap, lap-kspace or csa")
+        raise Refusal(f"there is no method {method!r}: choose one of {', '.join(get_args(Method))}")
     if weights is not None and method in ("lap", "lap-kspace"):
         raise Refusal(f"the method {method} has no weights")
     reference, moving = (
@@ -63,10 +64,26 @@ def register(
         sides = [(image, reference) if backward else (reference, image) for image in moving]
         return xp.stack([register_images(*each) for each in sides])
     pairs = Pairs(reference[None], moving, theirs, ours)
-    if method == "csa":
-        from mocostream.models.csa import register_sequence
-
-        return register_sequence(pairs, load_weights(method, weights), refine, backward)
-    weigh = plain_weights if method == "lap-kspace" else weighting(load_weights(method, weights), xp)
+    trained = None if method == "lap-kspace" else load_weights(method, weights)
+    if trained and trained.model != "lapnet":
+        return _by_pytorch(pairs, trained, refine, backward)
+    weigh = weighting(trained, xp) if trained else plain_weights
     runs = pairs.runs(max(1, PIXELS_AT_ONCE // prod(shape)))
     return xp.concatenate([register_kspace(run.swapped() if backward else run, weigh) for run in runs])
+
+
+def _by_pytorch(pairs: Pairs, weights: Weights, refine: bool, backward: bool) -> Array:
+    import torch
+
+    from mocostream.models import csa, lapnet_cnn, networks, published_unet
+
+    device = str(torch.from_dlpack(namespace(pairs.moving).zeros(1)).device)
+    if weights.model == "lapnet-cnn":
+        network, runs = networks.loaded(weights, device), pairs.runs(1)
+        found = [lapnet_cnn.register_patches(run.swapped() if backward else run, network) for run in runs]
+        return namespace(pairs.moving).concatenate(found)
+    if pairs.moving.ndim != 3:
+        raise Refusal("the method csa registers 2D images; for volumes, choose lapnet")
+    if weights.model == "csa":
+        return csa.register_sequence(pairs, weights, refine, backward)
+    return published_unet.register_frames(pairs, networks.loaded(weights, device), backward)

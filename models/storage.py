@@ -28,12 +28,15 @@ class Weights:
 
 
 def load_weights(model: str, path: Path | None = None) -> Weights:
-    """Read the weights in `path`, or the shipped ones. A file is read again only if it has changed."""
+    """Read the weights in `path`, or the shipped ones. A file is read again only if it has changed.
+
+    A name such as "lapnet" also admits the other architectures of its family, such as "lapnet-cnn".
+    """
     path = path or SHIPPED / f"{model}.safetensors"
     if not path.is_file():
         raise Refusal(f"{path}: there is no such file of weights")
     weights = _read(path, path.stat().st_mtime_ns)
-    if weights.model != model:
+    if model not in (weights.model, weights.model.partition("-")[0]):
         raise Refusal(f"{path} holds weights for {weights.model}, not for {model}")
     return weights
 

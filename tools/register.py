@@ -21,6 +21,7 @@ MOST_WORKERS = 4
 
 class Method(StrEnum):
     LAPNET = "lapnet"
+    LAPNET_CNN = "lapnet-cnn"
     LAP = "lap"
     LAP_KSPACE = "lap-kspace"
     CSA = "csa"
@@ -97,7 +98,10 @@ def command(
             "Several files give the frames in turn."
         ),
     ],
-    method: Annotated[Method, typer.Option(help="csa suits cardiac images; it is 2D only.")] = Method.LAPNET,
+    method: Annotated[
+        Method,
+        typer.Option(help="lapnet is our variant and lapnet-cnn the published one. csa suits hearts, in 2D."),
+    ] = Method.LAPNET,
     fields: Annotated[
         Path | None,
         typer.Option(help="Save the fields in pixels: .npy ([series,] frame, axis, y, x) or NIfTI."),
@@ -126,6 +130,7 @@ def command(
     from mocostream.gadgets.io.staging import staged
     from mocostream.models.images import is_nifti
     from mocostream.models.registration import register
+    from mocostream.models.storage import load_weights
 
     targets, dimensions = [path for path in (fields, warped) if path], 3 if volumes else 2
     if not targets:
@@ -147,8 +152,12 @@ def command(
         found = np.zeros((*images.shape[:2], dimensions, *shape), np.float32)
         others = [frame for frame in range(leading[-1]) if frame != reference]
 
+        uses_pytorch = method is Method.CSA or (
+            method.startswith("lapnet") and load_weights(method.value, weights).model != "lapnet"
+        )
+
         def fill(series: np.ndarray, out: np.ndarray) -> None:
-            if method is Method.CSA:  # PyTorch's own threads spin, which is very slow when they share a core
+            if uses_pytorch:  # Its own threads spin, which is very slow when they share a core.
                 import_module("torch").set_num_threads(1)
             pair = xp.asarray(series[reference]), xp.asarray(series[others])
             moves = register(*pair, method.value, weights=weights, refine=refine)

@@ -1,6 +1,7 @@
 """Training of the attention network without labels, on pairs and on sequences of blades."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from mocostream.core.simulation.protocol import GOLDEN_ANGLE
 from mocostream.core.simulation.random_objects import body, organs, smooth_flow
 from mocostream.core.simulation.textures import smooth_noise
 from mocostream.core.simulation.undersampling import blade_transfers
-from mocostream.models.csa import SIDES, Frames, balanced, improved, network_of, weights_of
+from mocostream.models.csa import SIDES, Frames, balanced, improved
+from mocostream.models.networks import network_of, weights_of
 from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, filtered, local_mean, warped
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
@@ -22,22 +24,32 @@ from mocostream.models.training.validation import by_network, score_pairs
 CROP = 96
 """The images in a batch have this many pixels a side."""
 
-SQUARED_ERROR_WEIGHT = 50.0
-SMOOTHNESS_WEIGHT = 1.0
-TEMPORAL_WEIGHT = 0.005
-"""All three stand beside a weight of 1 for 1 - SSIM."""
-
 SEQUENCE_SHARE = 0.4
 
 
-def registration_loss(reference: Tensor, moving: Tensor, fields: Tensor, length: int) -> Tensor:
+@dataclass(frozen=True)
+class LossWeights:
+    """They stand beside a weight of 1 for 1 - SSIM, which takes images to reach `peak`."""
+
+    squared_error: float
+    smoothness: float
+    temporal: float
+    peak: float
+
+
+LOSS = LossWeights(squared_error=50.0, smoothness=1.0, temporal=0.005, peak=2.0)
+
+
+def registration_loss(
+    reference: Tensor, moving: Tensor, fields: Tensor, length: int, weights: LossWeights = LOSS
+) -> Tensor:
     """Add the dissimilarity after warping to the fields' differences in space and along each sequence."""
     aligned, box = warped(moving, fields), reference.new_ones(metrics.WINDOW)
-    similarity = metrics.similarity_map(aligned, reference, local_mean(reference, box), peak=2.0)
-    loss = 1 - similarity.mean() + SQUARED_ERROR_WEIGHT * metrics.squared_error(aligned, reference)
-    loss = loss + SMOOTHNESS_WEIGHT * sum(fields.diff(dim=axis).square().mean() for axis in (2, 3))
+    similarity = metrics.similarity_map(aligned, reference, local_mean(reference, box), peak=weights.peak)
+    loss = 1 - similarity.mean() + weights.squared_error * metrics.squared_error(aligned, reference)
+    loss = loss + weights.smoothness * sum(fields.diff(dim=axis).square().mean() for axis in (2, 3))
     if length > 1:
-        loss = loss + TEMPORAL_WEIGHT * fields.unflatten(0, (-1, length)).diff(dim=1).square().mean()
+        loss = loss + weights.temporal * fields.unflatten(0, (-1, length)).diff(dim=1).square().mean()
     return loss
 
 
@@ -105,7 +117,7 @@ class CsaTask:
         return registration_loss(reference, moving, fields, length)
 
     def weights(self) -> Weights:
-        return weights_of(self.network)
+        return weights_of("csa", self.network)
 
     def validate(self) -> dict[str, float]:
         alone, refined = (by_network(self.weights(), refine) for refine in (False, True))

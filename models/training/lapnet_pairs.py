@@ -1,13 +1,13 @@
 """Undersampled image pairs with a known flow, from which LAPNet learns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from scipy import ndimage
 
-from mocostream.core.metrics import tissue
+from mocostream.core.metrics import end_point_error, tissue
 from mocostream.core.motion.lap.image_space import register_images
 from mocostream.core.motion.lap.kspace import Pairs
 from mocostream.core.operators.fields import remove_folds, warp
@@ -20,6 +20,7 @@ from mocostream.models.training.data import Series
 SHAPE = (SIDE, SIDE)
 PATTERNS: tuple[Pattern, ...] = ("blades", "blades", "radial", "radial", "poisson", "cartesian")
 MOST_ACCELERATION = 30
+VALIDATION_PAIRS = 48
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class TrainingBatch:
 
 
 @lru_cache(maxsize=2048)
-def _real_flow(series: Series) -> np.ndarray:
+def real_flow(series: Series) -> np.ndarray:
     """Return the field, in shares of the shorter side, from the first frame to the one least like it."""
     frames = normalised(series.frames)
     other = abs(frames - frames[0]).sum((1, 2)).argmax()
@@ -49,7 +50,7 @@ def _moving_anatomy(series: Sequence[Series], rng: np.random.Generator) -> tuple
     if kind < 0.4 or len(chosen.frames) == 1:
         frame = normalised(chosen.frames[rng.integers(len(chosen.frames))])
         return recontrasted(seen_through(frame, view, rng), rng), flow
-    seen = seen_through(np.concatenate([normalised(chosen.frames[:1]), _real_flow(chosen)]), view, rng)
+    seen = seen_through(np.concatenate([normalised(chosen.frames[:1]), real_flow(chosen)]), view, rng)
     real = SIDE * np.tensordot(np.linalg.inv(view), seen[1:], 1) * float(rng.uniform(-1, 1))
     if kind > 0.6:
         real = flow + real * smooth_noise(rng, 1, SHAPE, 1.5).clip(-1, 1)
@@ -97,3 +98,16 @@ def training_batch(
     return TrainingBatch(
         Pairs(reference, moving, None if complete_reference else theirs, transfer), fields, regions
     )
+
+
+def validation_errors(
+    series: Sequence[Series], methods: Mapping[str, Callable[[Pairs], np.ndarray]]
+) -> dict[str, float]:
+    """Give the mean end-point errors of `methods`, which find backward fields. Their names end the keys."""
+    figures = {}
+    for kind, complete in (("both undersampled", False), ("complete reference", True)):
+        truth = training_batch(series, VALIDATION_PAIRS, complete, np.random.default_rng(0))
+        for name, method in methods.items():
+            errors = map(end_point_error, method(truth.pairs), truth.fields, truth.tissue)
+            figures[f"end-point error, {kind}{name}, px"] = float(np.mean(list(errors)))
+    return figures

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
-from mocostream.core.metrics import end_point_error
-from mocostream.core.motion.lap.kspace import Pass, Weigh, passes
+from mocostream.core.motion.lap.kspace import Pairs, Pass, Weigh, passes
 from mocostream.core.motion.lap.nodes import interpolate
 from mocostream.core.motion.lap.patches import Patches, plain_weights
 from mocostream.models.lapnet import forward
 from mocostream.models.storage import Weights
 from mocostream.models.training.data import Series
-from mocostream.models.training.lapnet_pairs import SHAPE, TrainingBatch, training_batch
+from mocostream.models.training.lapnet_pairs import SHAPE, TrainingBatch, training_batch, validation_errors
 
-VALIDATION_PAIRS = 48
 ERROR_FLOOR = 0.1
 """The loss is the logarithm of the error plus this many pixels, so that hard pairs do not drown the rest."""
 
@@ -75,13 +74,8 @@ class LapnetTask:
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        def error(truth: TrainingBatch, weigh: Weigh) -> float:
-            fields = interpolate(list(passes(truth.pairs, weigh))[-1].field, SHAPE, to_pixels=True)
-            return float(np.mean(list(map(end_point_error, fields, truth.fields, truth.tissue))))
+        def fields(weigh: Weigh, pairs: Pairs) -> np.ndarray:
+            return interpolate(list(passes(pairs, weigh))[-1].field, SHAPE, to_pixels=True)
 
-        figures = {}
-        for name, complete in (("both undersampled", False), ("complete reference", True)):
-            truth = training_batch(self._validation, VALIDATION_PAIRS, complete, np.random.default_rng(0))
-            figures[f"end-point error, {name}, px"] = error(truth, self._weigh)
-            figures[f"end-point error, {name}, plain LAP, px"] = error(truth, plain_weights)
-        return figures
+        methods = {"": partial(fields, self._weigh), ", plain LAP": partial(fields, plain_weights)}
+        return validation_errors(self._validation, methods)

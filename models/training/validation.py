@@ -34,7 +34,9 @@ def _pairs(series: Sequence[Series]) -> list[Series]:
         first, other = each.frames[0], each.frames[len(each.frames) // 2]
         if len(each.frames) == 1:
             other = warp(first, smooth_flow(rng, first.shape, 6), cubic=True)
-        pairs.append(Series(each.subject, np.stack([first, other]), each.labels))
+        pairs.append(
+            each if len(each.frames) == 2 else Series(each.subject, np.stack([first, other]), each.labels)
+        )
     return [each for each in pairs if each.labels is not None] or pairs
 
 
@@ -54,9 +56,16 @@ def by_network(weights: Weights, refine: bool) -> Registration:
 
 def score_pairs(series: Sequence[Series], register: Registration, blades: bool = False) -> dict[str, float]:
     """Return mean measures by name, of the complete images even if `register` sees only `blades`."""
+    return score_fields(
+        series, lambda pair: register(*_as_blades(pair.frames)) if blades else register(pair.frames, None)
+    )
+
+
+def score_fields(series: Sequence[Series], field_of: Callable[[Series], np.ndarray]) -> dict[str, float]:
+    """Return mean measures by name, of the fields (2, y, x) that `field_of` gives for pairs of frames."""
     scores = defaultdict(list)
     for pair in _pairs(series):
-        field = register(*_as_blades(pair.frames)) if blades else register(pair.frames, None)
+        field = field_of(pair)
         reference, moving = normalised(pair.frames)
         warped = warp(moving, field)
         if pair.labels is not None:

@@ -22,7 +22,8 @@ def by_the_equations(layer, image):
         np.split(np.pad(embed(placed)[0].numpy(), margin), layer.heads)
         for embed in (layer.query, layer.key, layer.value)
     ]
-    centres = list(product(*(range(0, size, int(np.ceil(size / layer.across))) for size in (rows, columns))))
+    strides = [int(np.ceil(size / layer.across)) for size in (rows, columns)] if layer.across else [3, 3]
+    centres = list(product(range(0, rows, strides[0]), range(0, columns, strides[1])))
     heads = []
     for query, key, value in zip(*maps, strict=True):
         result = np.zeros_like(value)
@@ -37,13 +38,21 @@ def by_the_equations(layer, image):
     return image + layer.output(torch.tensor(np.concatenate(heads)))
 
 
-@pytest.mark.parametrize(("heads", "patch", "across"), [(1, 3, 8), (3, 3, 3), (2, 5, 2)])
+@pytest.mark.parametrize(("heads", "patch", "across"), [(1, 3, 8), (3, 3, 3), (2, 5, 2), (1, 3, None)])
 @torch.no_grad()
 def test_the_batched_layer_follows_the_equations(heads, patch, across):
     torch.manual_seed(0)
     layer, images = ConvolutiveSelfAttention(3, 2, heads, patch, across).eval(), 10 * torch.randn(2, 3, 5, 7)
     expected = torch.stack([by_the_equations(layer, image) for image in images])
     torch.testing.assert_close(layer(images), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("side", range(3, 10))
+def test_the_published_patches_cover_every_pixel(side):
+    layer = ConvolutiveSelfAttention(1, across=None)
+    numbers = torch.arange(1.0, side * side + 1).reshape(1, 1, side, side)
+    seen = layer._patches(numbers, (layer._stride(side),) * 2)
+    assert torch.isin(numbers, seen).all()
 
 
 def random_unet(placement):

@@ -5,13 +5,13 @@ from mocostream.core.errors import Refusal
 from mocostream.core.simulation.random_objects import organs
 from mocostream.models.registration import register
 from mocostream.models.storage import load_weights
-from mocostream.models.training import lapnet_task
+from mocostream.models.training import lapnet_pairs
 from mocostream.tools.train import Model, Placement, command
 
 
 @pytest.fixture
 def data(tmp_path, monkeypatch):
-    monkeypatch.setattr(lapnet_task, "VALIDATION_PAIRS", 1)
+    monkeypatch.setattr(lapnet_pairs, "VALIDATION_PAIRS", 1)
     (tmp_path / "data").mkdir()
     for seed, name in enumerate(["ann", "bob"]):
         image = organs(np.random.default_rng(seed), (40, 48))
@@ -20,7 +20,7 @@ def data(tmp_path, monkeypatch):
     return [tmp_path / "data"]
 
 
-@pytest.mark.parametrize("model", Model)
+@pytest.mark.parametrize("model", [Model.LAPNET, Model.LAPNET_CNN, Model.CSA])
 def test_fine_tuning_starts_from_the_shipped_weights(model, data, tmp_path, capsys):
     command(model, tmp_path / "new" / "w.safetensors", data, start="shipped", steps=1, batch=2, folds=2)
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["w.safetensors"]
@@ -44,9 +44,25 @@ def test_cross_validation_gives_usable_weights_of_the_chosen_size_for_each_fold(
         assert np.isfinite(register(np.eye(20), np.eye(20)[None], "csa", weights=path, refine=False)).all()
 
 
+@pytest.mark.parametrize(("model", "frames"), [(Model.CSA_PAIR, None), (Model.CSA_SEQUENCE, 3)])
+def test_the_published_attention_networks_learn_and_serve_as_csa(model, frames, data, tmp_path, capsys):
+    path, size = tmp_path / "w.safetensors", {"width": 2, "depth": 2, "side": 16, "frames": frames}
+    command(model, path, data, steps=2, batch=2, folds=2, **size)
+    assert "Dice" in capsys.readouterr().out and load_weights("csa", path).model == model
+    image = organs(np.random.default_rng(0), (20, 24))
+    fields = register(image, np.stack([image, image]), "csa", weights=path)
+    assert fields.shape == (2, 2, 20, 24) and 0 < abs(fields).max() < 2
+    with pytest.raises(Refusal, match="are shipped"):
+        command(model, tmp_path / "other.safetensors", data, start="shipped")
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({}, "5 folds need"), ({"heads": 2}, "settings of csa"), ({"start": "shipped", "width": 8}, "fixes")],
+    [
+        ({}, "5 folds need"),
+        ({"heads": 2}, "no setting of lapnet"),
+        ({"start": "shipped", "width": 8}, "fixes"),
+    ],
 )
 def test_refusals(options, cause, data, tmp_path):
     with pytest.raises(Refusal, match=cause):

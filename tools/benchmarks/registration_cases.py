@@ -123,7 +123,8 @@ def methods(with_chain: bool) -> dict[str, list[Registration]]:
         "Demons": [partial(_peer, peers.demons, width) for width in (2, 4) if peers.has_demons()],
         "LAP, image space": [partial(_own, "lap")],
         "LAP, k-space": [partial(_own, "lap-kspace")],
-        "LAPNet": [partial(_own, "lapnet")],
+        "LAPNet, published": [partial(_own, "lapnet-cnn")],
+        "LAPNet, our variant": [partial(_own, "lapnet")],
     }
     return on_images | {"cine chain": [_chain]} if with_chain else on_images
 

@@ -18,11 +18,11 @@ def test_lapnet_lowers_the_error(volume, tmp_path, capsys):
         matrix=64,
         accelerations=[2],
         volume=volume,
-        only=["no", "lap", "cine"],
+        only=["no", "lap,", "lapnet, our", "cine"],
         plot=tmp_path / "p.png",
     )
     errors = first_cells(capsys.readouterr().out)
-    assert float(errors["LAPNet"]) < 0.4 * float(errors["no registration"])
+    assert float(errors["LAPNet, our variant"]) < 0.4 * float(errors["no registration"])
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -33,6 +33,13 @@ def test_the_shipped_attention_network_raises_the_overlap(tmp_path, capsys):
     attention.command(test=tmp_path / "pair.npz", steps=0)
     overlap = first_cells(capsys.readouterr().out)
     assert float(overlap["shipped network alone"]) > float(overlap["no registration"])
+
+
+def test_each_placement_of_the_published_networks_gets_a_row(capsys):
+    attention.command(published=True, steps=1, seeds=1, width=2, depth=2, side=16)
+    rows = capsys.readouterr().out.split("---|\n")[-1].splitlines()
+    assert [row.split(" | ")[1] for row in rows] == ["none", "skips", "before", "after", "none", "skips"]
+    assert all(0 < float(row.split(" | ")[5].split()[0]) < 1 for row in rows)
 
 
 @pytest.mark.parametrize(("name", "setting"), [("demons", 2), ("niftyreg", 16)])
