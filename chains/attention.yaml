@@ -11,5 +11,5 @@ gadgets:
   - track_viterbi
   - combine_coils
   - attention
-  - refine_fields
+  - refine_fields: {effort: 1.5}
   - recover_fields

@@ -10,6 +10,6 @@ gadgets:
   - unfold_blades
   - track_viterbi
   - combine_coils
-  - lapnet
+  - lapnet: {matrix: 32}
   - refine_fields
   - recover_fields

@@ -1,13 +1,14 @@
 """Registration with the convolutive attention network."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from mocostream.gadgets.messages import Message
+from mocostream.gadgets.messages import Message, Shot
 from mocostream.gadgets.motion._registration import Registration
 from mocostream.models.registration import Method
 
@@ -15,7 +16,8 @@ from mocostream.models.registration import Method
 class Attention(Registration):
     """Give the shots of a beating heart dense fields, by a U-Net that attends to the whole sequence.
 
-    It takes any number of 2D shots, once they are all there, and alternates with recovery.
+    This is our variant of the published networks. It takes any number of 2D shots, once they are all there,
+    and alternates with recovery.
     """
 
     streams = False
@@ -32,4 +34,6 @@ class Attention(Registration):
 
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
         import_module("mocostream.models.csa")  # PyTorch loads while the scan still runs
-        yield from super().__call__(stream)
+        for message in super().__call__(stream):
+            # A gadget that knew the number of shots would finish early, without these fields.
+            yield replace(message, expected=None) if isinstance(message, Shot) else message

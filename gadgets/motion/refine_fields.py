@@ -21,8 +21,8 @@ class RefineFields(Estimator[DenseEstimate]):
     It starts from the fields or poses found before, or from no motion. The fields share the few patterns
     that the shots bear out, and do not fold. Where no field explains a blade, that place counts for less.
     Fat and the echo train are fitted too where blades show them, and poses are kept where they explain all.
-    Refinement advances whenever the number of blades has doubled, so its total work is linear in them,
-    and is nearly finished before the last one arrives.
+    Fields from a registration halve the work, which is nearly finished before the last blade arrives.
+    Without them, it gives coarse fields whenever the number of blades has doubled.
     """
 
     gives = ("fields",)
@@ -40,7 +40,9 @@ class RefineFields(Estimator[DenseEstimate]):
     def update(
         self, state: DenseEstimate, shots: Sequence[Shot], guess: Motion, moment: Moment
     ) -> Motion | None:
-        if moment is not Moment.END and (moment is Moment.ARRIVAL or len(shots) < 4):
+        is_registered = guess.model is not None or guess.fields is not None
+        is_due = moment is Moment.LAST_BUT_ONE or (moment is Moment.DOUBLING and not is_registered)
+        if moment is not Moment.END and not (is_due and len(shots) >= 4):
             return None
         if moment is Moment.END and (self.reference or 0) >= len(shots):
             raise Refusal(f"refine_fields.reference is {self.reference}, but there are {len(shots)} shots")
@@ -50,7 +52,7 @@ class RefineFields(Estimator[DenseEstimate]):
                 return None
             stack = fitted_states(shots, fields, self.reference or 0, self.stiffness, self.effort)
             return replace(Motion.none(guess.key, len(shots)), reference=self.reference or 0, model=stack)
-        state.extend(shots, fields.relative_to(0) if guess.reference else fields)
+        state.extend(shots, fields.relative_to(0) if guess.reference else fields, is_registered)
         if moment is Moment.LAST_BUT_ONE:  # The last stage still moves the fields, so recovery must wait.
             state.settle()
             return None

@@ -12,7 +12,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.motion.head.geometry import lifted
 from mocostream.core.motion.head.model import SliceOfHead
 from mocostream.core.motion.rigid.refinement import BladeFit, radii_for, refine
-from mocostream.core.motion.rigid.restoration import USUAL_RADIUS, restore
+from mocostream.core.motion.rigid.restoration import USUAL_RADIUS, USUAL_ROUNDS, restore
 from mocostream.core.motion.weights import reference_shot
 from mocostream.core.poses import relative_to
 from mocostream.core.samples import Samples
@@ -43,7 +43,7 @@ class RefinePoses(Estimator[_Progress]):
 
     radius: Annotated[int, Field(ge=8, le=256)] = USUAL_RADIUS
     """K-space is used up to this many steps of 1 / field of view from its centre; wide blades get more."""
-    rounds: Annotated[int, Field(ge=1, le=20)] = 4
+    rounds: Annotated[int, Field(ge=1, le=20)] = USUAL_ROUNDS
     """Gauss-Newton takes at most this many last rounds; they stop once the poses have settled."""
     reference: Annotated[int | None, Field(ge=0, le=limits.SHOTS)] = None
     """The image takes the pose of this blade; by default of the first that is not an outlier."""

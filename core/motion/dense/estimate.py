@@ -7,6 +7,7 @@ will do. All other shots stay with the plain fit.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from mocostream.core.motion.dense.tissues import real_blades
 from mocostream.core.motion.misfit import Misfit
 from mocostream.core.motion.models import HEAD_RADIUS, RigidMotion
 from mocostream.core.motion.rigid.refinement import FIRST_RADIUS, BladeFit, levelled, radii_for, refine
-from mocostream.core.motion.rigid.restoration import USUAL_RADIUS, echo_weights, restore
+from mocostream.core.motion.rigid.restoration import USUAL_RADIUS, USUAL_ROUNDS, echo_weights, restore
 from mocostream.core.motion.verdict import STILL_PX, is_supported
 from mocostream.core.motion.weights import reference_shot
 from mocostream.core.poses import displacement_mm
@@ -44,10 +45,11 @@ WARPED_ALLOWANCE = 5 / 3
 """Right fields may leave this multiple, since the coils' shading does not deform with the tissue."""
 MOSTLY_NOISE = 1.5
 """If poses leave less than this multiple of the noise's residual, fields could only follow the noise."""
-LEAST_GAIN = 0.95
-"""Where poses have failed, fields count once they lower the misfit to this share. Blood may leave that."""
-POSE_ROUNDS = 4
-"""This is the default of the gadget `refine_poses`."""
+LEAST_GAIN = 0.98
+"""Where poses have failed, fields count once they lower the misfit to this share. Blood may leave that.
+
+In 32 generated scans of flickering tissue the share reached 0.975, and fields always gave the better image.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +81,20 @@ class DenseEstimate:
     def __init__(
         self, first: ShotArrays, grid: Grid, effort: float, stiffness: float, reference: int | None
     ) -> None:
-        self._fit, self._grid, self._reference = FieldFit(first, grid, effort, stiffness), grid, reference
-        self._is_chosen = first.kind is not ShotKind.COMBINED_BLADE
+        self._begin = partial(FieldFit, first, grid, effort, stiffness)
+        self._first, self._grid, self._reference = first, grid, reference
+        self._start(is_registered=False)
+
+    def _start(self, is_registered: bool) -> None:
+        self._fit, self._is_registered = self._begin(is_registered), is_registered
+        self._is_chosen = self._first.kind is not ShotKind.COMBINED_BLADE
         self._rigid: DenseMotion | None = None
         self._is_real, self._decay = False, 0.0
 
-    def extend(self, shots: Sequence[ShotArrays], guess: Fields) -> None:
+    def extend(self, shots: Sequence[ShotArrays], guess: Fields, is_registered: bool) -> None:
+        """Take the new shots. The first guess from a registration replaces whatever was fitted without."""
+        if is_registered and not self._is_registered:
+            self._start(is_registered)
         self._fit.extend(shots, guess)
 
     def sketch(self) -> DenseMotion:
@@ -169,7 +179,7 @@ class DenseEstimate:
 
     def _of_poses(self, samples: Samples, fit: BladeFit) -> DenseMotion:
         radii = radii_for(samples, USUAL_RADIUS)
-        fit = refine(samples, fit, radii[1:], POSE_ROUNDS)
+        fit = refine(samples, fit, radii[1:], USUAL_ROUNDS)
         reference = reference_shot(fit.weights, self._reference)
         poses, physics = restore(samples, fit, radii[-1], reference, final=True)
         return DenseMotion(poses, fit.weights, reference, **vars(physics))

@@ -43,14 +43,27 @@ COMPLEX_SHARE = 0.03
 """Blades get a real template unless this share of their image's energy is imaginary."""
 IMAGINARY_WEIGHT = 30
 """The total variation of the template's imaginary part weighs at most this many times the real one's."""
+PLACING_STAGES = 3
+"""A last shot goes through this many stages alone, before it joins the others."""
 
 
 class FieldFit:
-    """This is the estimate for the shots of one image, and can grow. `effort` and `stiffness` are factors."""
+    """This is the estimate for the shots of one image, and can grow. `effort` and `stiffness` are factors.
 
-    def __init__(self, first: ShotArrays, grid: Grid, effort: float = 1, stiffness: float = 1) -> None:
+    If `is_registered`, the first fields come from a registration, and not from poses alone.
+    """
+
+    def __init__(
+        self,
+        first: ShotArrays,
+        grid: Grid,
+        effort: float = 1,
+        stiffness: float = 1,
+        is_registered: bool = False,
+    ) -> None:
         check_channels(first)
-        self.pyramid, self._xp, self._grid = pyramid_for(first.kind, grid), namespace(first.data), grid
+        self.pyramid = pyramid_for(first.kind, grid, is_registered)
+        self._xp, self._grid = namespace(first.data), grid
         self.field_grid = coarser(grid, self.pyramid.field_size)
         self._effort, self._stiffness, self._of_blades = effort, stiffness, first.kind.is_blade
         counts = node_counts(grid, self.pyramid.stages[0].nodes)
@@ -94,7 +107,7 @@ class FieldFit:
         """Run what remains: little, if just one shot has come since `settle`."""
         stages = self.pyramid.stages
         if self._settled and len(self) == self._settled + 1:
-            self._place_last(stages[:-2])
+            self._place_last(stages[:PLACING_STAGES])
             done = len(stages) - 1
         self.refine(stages[done:])
 

@@ -3,7 +3,7 @@
 All numbers were set by trial on simulated scans.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mocostream.core.grid import Grid
 from mocostream.core.shots import ShotKind
@@ -52,6 +52,16 @@ BLADES = Pyramid(
     smoothness=2,
     corner=6,
 )
+REGISTERED_BLADES = replace(
+    BLADES,
+    stages=(
+        Stage(32, 8, 9, 10, initial=True),
+        Stage(64, 12, 10, 20),
+        Stage(64, 20, 12, 20),
+        Stage(128, 33, 16, 40, tolerance=50),
+    ),
+)
+"""Fields from a registration need half the evaluations."""
 STATES = Pyramid(
     stages=(Stage(32, 12, 20, 5, initial=True),) * 2 + (Stage(64, 20, 25, 10),) * 3,
     smoothness=3.5,
@@ -74,5 +84,7 @@ VOLUMES = Pyramid(
 )
 
 
-def pyramid_for(kind: ShotKind, grid: Grid) -> Pyramid:
-    return BLADES if kind.is_blade else STATES if len(grid.shape) == 2 else VOLUMES
+def pyramid_for(kind: ShotKind, grid: Grid, is_registered: bool = False) -> Pyramid:
+    if kind.is_blade:
+        return REGISTERED_BLADES if is_registered else BLADES
+    return STATES if len(grid.shape) == 2 else VOLUMES

@@ -18,7 +18,7 @@ from mocostream.core.motion.dense.fitting import FieldFit
 from mocostream.core.motion.dense.lattice import at_pixels, node_counts, nodes_mm, with_nodes
 from mocostream.core.motion.dense.model import Fields
 from mocostream.core.motion.dense.objective import Objective
-from mocostream.core.motion.dense.pyramid import Stage
+from mocostream.core.motion.dense.pyramid import BLADES, Stage
 from mocostream.core.motion.dense.readout_pattern import readout_directions, readout_pattern, strong_modes
 from mocostream.core.motion.dense.residuals import Residuals
 from mocostream.core.motion.dense.tissues import FAT, WATER, TissueObjective, TissueTerm, real_blades
@@ -56,7 +56,7 @@ class TissueFit(FieldFit):
 
     def start(self) -> None:
         """Run a first stage. Of the plain fit's fields, the weak modes have only followed the physics."""
-        self.pyramid = replace(self.pyramid, curvature_factor=CURVATURE_FACTOR)
+        self.pyramid = replace(BLADES, curvature_factor=CURVATURE_FACTOR)
         if self._is_posed:
             return self.refine([FIRST])
         modes, mean = self._xp.asarray(strong_modes(*self._coarse()), np.float32), self._lattices.mean(0)

@@ -36,6 +36,8 @@ from mocostream.core.shots import ShotKind
 
 USUAL_RADIUS = 44
 """Beyond this many steps from the centre, the blades of a usual protocol overlap too little to tell more."""
+USUAL_ROUNDS = 4
+"""Gauss-Newton takes at most this many last rounds, unless the user sets another number."""
 FEWEST_BLADES = 4
 """Fewer blades overlap too little to tell the terms of the model apart."""
 LEAST_FAT = 0.12
