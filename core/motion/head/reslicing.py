@@ -19,7 +19,7 @@ from mocostream.core.motion.head.slices import SliceSampling
 from mocostream.core.motion.head.volume import Volume, VolumePrior
 from mocostream.core.motion.weights import OUTLIER_MISFIT, shot_weights
 
-GROUP_TOLERANCE = 0.008
+GROUP_TOLERANCE = 0.02
 """Rotations that differ by less, in radians, count as one. The error all but cancels between the two cuts."""
 CG_STEPS = 3
 SEEN_WITHIN = 0.8

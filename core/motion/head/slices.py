@@ -88,8 +88,9 @@ class SliceSampling(LinearOperator):
         waves = xp.asarray(grid.frequencies)
         self._q = (waves[:, None, None] - (k @ rotation[:, :2, 2:])[..., 0]) / rotation[:, 2, 2:]
         self._profile = profile_spectrum(self._q, blades.thickness_mm) / rotation[:, 2, 2:]
-        in_head = k @ rotation[:, :2, :2] + self._q[..., None] * rotation[:, 2:, :2]
-        self._sampling = OffGridSampling(grid.plane, in_head, NUFFT_TOLERANCE, batch=1)
+        in_head = self._q * rotation[:, 2, :2].T[:, None, :, None]
+        in_head += xp.moveaxis(k @ rotation[:, :2, :2], -1, 0)[:, None]
+        self._sampling = OffGridSampling(grid.plane, xp.moveaxis(in_head, 0, -1), NUFFT_TOLERANCE, batch=1)
 
         place = placement(poses, blades.heights_mm)
         self._mixing = phasor(2 * np.pi * xp.asarray(place.middle_mm)[:, None] * waves)

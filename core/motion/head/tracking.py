@@ -37,7 +37,8 @@ class Stage(NamedTuple):
 
 ADVANCE = (Stage(COARSE, 1, 2, 0.5),)
 SEARCH = (Stage(COARSE, 0.7, 4, 0.3), Stage(MIDDLE, 0.25, 4, 0.15), Stage(FINE, 0.1, 1))
-POLISH = (Stage(FINE, 0.1, 3, 0.15),)
+POLISH = (Stage(FINE, 0.1, 1),)
+"""Further steps changed no simulated image."""
 
 
 class HeadTracker:
