@@ -20,7 +20,7 @@ from mocostream.core.motion.head.volume import VolumePrior
 from mocostream.core.poses import turn
 
 IN_MM = np.array([1, 1, 1, SPREAD_MM, SPREAD_MM, SPREAD_MM])
-GROUP_TOLERANCE = 0.008
+GROUP_TOLERANCE = 0.016
 """Rotations that differ by less, in radians, share their samples and are told apart to first order."""
 SHADING_SPREAD, FAT_SPREAD_MM = 0.5, 4.0
 """The coefficients of the coils' shading and the displacements of the scalp's layers are about this large."""
