@@ -24,6 +24,8 @@ class Registration(Estimator[ShotRegistration]):
     precedes = ("fields", "images")
     streams: ClassVar[bool] = True
     """If so, a shot can be registered without the later ones."""
+    is_rough: ClassVar[bool] = False
+    """If so, the method has no prior for places without signal, so refinement starts from a smoothed copy."""
 
     matrix: Annotated[int, Field(ge=16, le=256)] = 64
     """The images that are registered have this many pixels along their longest side."""
@@ -45,6 +47,8 @@ class Registration(Estimator[ShotRegistration]):
         fields = state.extend(shots, relative_to(guess.poses, 0))
         for _ in range(self.rounds if moment is Moment.END and len(shots) > 1 else 0):
             fields = state.repeat(fields, Samples.of(shots, fields.view).weighted(guess.weights, guess.gains))
+        if self.is_rough:
+            fields = replace(fields, start=state.smoothed(fields))
         return replace(guess, poses=state.poses, reference=0, model=fields)
 
     def _register(self, reference: Array, moving: Array, theirs: Array | None, ours: Array) -> Array:

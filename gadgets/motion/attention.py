@@ -21,6 +21,7 @@ class Attention(Registration):
     """
 
     streams = False
+    is_rough = True
 
     matrix: Annotated[int, Field(ge=16, le=256)] = 128
     """The registered images have this many pixels along their longest side."""

@@ -52,6 +52,7 @@ class RefineFields(Estimator[DenseEstimate]):
                 return None
             stack = fitted_states(shots, fields, self.reference or 0, self.stiffness, self.effort)
             return replace(Motion.none(guess.key, len(shots)), reference=self.reference or 0, model=stack)
+        fields = fields.start or fields
         state.extend(shots, fields.relative_to(0) if guess.reference else fields, is_registered)
         if moment is Moment.LAST_BUT_ONE:  # The last stage still moves the fields, so recovery must wait.
             state.settle()

@@ -47,6 +47,8 @@ class Fields(MotionModel):
     view: Grid
     evidence: tuple[Misfit, Misfit] | None = None
     """An estimator that knows more than one image can explain gives the `misfits` itself."""
+    start: "Fields | None" = None
+    """Rough fields come with a smoother copy, from which a fit starts."""
 
     deforms = True
 

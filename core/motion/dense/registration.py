@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares
+from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares, scipy_module
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.encoding import check_channels, coarser
 from mocostream.core.motion.dense.model import Fields
@@ -17,6 +17,8 @@ from mocostream.core.solvers.proximal import shrink_total_variation
 
 REGULARISATION, PENALTY, ITERATIONS = 0.002, 0.05, 12
 """ADMM has these settings between two rounds, for an image that peaks at 1. They were set by trial."""
+SMOOTHING, FAINT = 1 / 16, 0.1
+"""Smoothing spans half the step of the fit's first lattice, and fades where tissue fills the second share."""
 
 Register = Callable[[Array, Array, Array | None, Array], Array]
 """It takes a reference, moving images and the transfer functions of both to backward fields in pixels."""
@@ -61,6 +63,22 @@ class ShotRegistration:
         ).image
         # That image has drifted toward the mean geometry of the shots.
         return Fields(self._registered(image, None, 0), self._view).relative_to(0)
+
+    def smoothed(self, fields: Fields) -> Fields:
+        """Average what `fields` add to the poses over the tissue nearby, and let it fade in the air.
+
+        A fit hardly moves a field where there is no signal, and would learn a weak prior from what it finds.
+        """
+        brightness = sum(abs(image) for image, _ in self._images)
+        xp, gaussian = namespace(brightness), scipy_module("ndimage", brightness).gaussian_filter
+        tissue = ratio(brightness, brightness.mean()).clip(0, 1) ** 2
+        width = SMOOTHING * max(self._grid.shape)
+        total, rigid = gaussian(tissue, width) + FAINT, Fields.of_poses(self.poses, self._grid, xp)
+        backward = [
+            posed + gaussian(tissue * (field - posed), (0,) + (width,) * tissue.ndim) / total
+            for field, posed in zip(fields.backward_mm, rigid.backward_mm, strict=True)
+        ]
+        return Fields(backward, self._view)
 
     def _registered(self, reference: Array, transfer: Array | None, first: int) -> list[Array]:
         """Give the backward fields of the shots from `first` on, with their poses."""

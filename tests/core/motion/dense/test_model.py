@@ -93,6 +93,18 @@ def test_registration_builds_each_field_on_the_pose_that_it_reports():
     )
 
 
+def test_smoothing_keeps_the_poses_and_the_tissues_motion_and_drops_that_of_the_air():
+    tissue, poses = np.pad(np.ones((16, 20), np.float32), ((8, 8), (10, 10))), random_poses(0) * [0.1, 0.1, 1]
+    shots = [state(tissue, GRID)] * 3
+    registration = ShotRegistration(
+        shots[0], GRID, 40, lambda _, moving, *__: np.zeros((len(moving), 2, 32, 40))
+    )
+    rigid = np.array(registration.extend(shots, poses).backward_mm)
+    air = np.pad(np.zeros((26, 34)), 3, constant_values=1)
+    added = registration.smoothed(Fields(list(rigid + 1 + 30 * air), GRID)).backward_mm - rigid
+    assert abs(added[..., 16, 20] - 1).max() < 0.15 and abs(added[..., 0, 0]).max() < 0.5
+
+
 @pytest.mark.parametrize("settle", [False, True])
 def test_the_fit_finds_shifts_whether_or_not_it_settles_before_the_last_shot(settle):
     grid, image, shifts = Grid((32, 32), (32, 32)), torso(32, np.random.default_rng(0)), [0, 1, -1]
