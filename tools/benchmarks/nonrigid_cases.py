@@ -19,8 +19,14 @@ from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import SimulatedScan, fitted, simulate
 from mocostream.gadgets.io.simulated import simulated_messages
 
-VARIANTS = {"whole": (), "no network": ("lapnet", "attention"), "no refinement": ("refine_fields",)}
-"""Each variant leaves out these gadgets."""
+NETWORKS = ("lapnet", "attention")
+VARIANTS = {
+    "whole": ((), []),
+    "no network": (NETWORKS, ["refine_fields.effort=1"]),
+    "no network, less effort": (NETWORKS, ["refine_fields.effort=0.6"]),
+    "no refinement": (("refine_fields",), []),
+}
+"""Each variant leaves out these gadgets, and has these settings."""
 
 BREATHING = Protocol(motion="breathing", shift_px=10)
 HEARTBEAT = Protocol(motion="heartbeat", shift_px=8, shots=10, lines=40, golden=True, coils=4)
@@ -55,11 +61,10 @@ def without(chain: Chain, left_out: Collection[str]) -> Chain:
 
 def _variants(name: str, scan: SimulatedScan) -> Iterator[tuple[Reconstruction, float]]:
     """Give the result of each variant of a chain, and its CPU time without any import of PyTorch."""
-    whole = load_chain(name)
-    if "attention" in whole.gadget_names:
+    if name == "attention":
         import_module("mocostream.models.csa")
-    for left_out in VARIANTS.values():
-        chain, began = without(whole, left_out), process_time()
+    for left_out, settings in VARIANTS.values():
+        chain, began = without(load_chain(name, settings), left_out), process_time()
         yield reconstruct(simulated_messages(scan), chain, device="cpu", threads=1), process_time() - began
 
 

@@ -21,7 +21,7 @@ def _print_tables(results: Results) -> None:
     for sampling, methods in results.items():
         accelerations = list(next(iter(methods.values())))
         print(f"\n{sampling}: {' / '.join(MEASURES)}\n")
-        print(f"| Method | {' | '.join(f'{each}x' for each in accelerations)} | s a pair |")
+        print(f"| Method | {' | '.join(f'{each}x' for each in accelerations)} | CPU s a pair |")
         print("|---" * (len(accelerations) + 2) + "|")
         for method, scores in methods.items():
             cells = [" / ".join(map(format, each.measures, MEASURES.values())) for each in scores.values()]

@@ -1,5 +1,6 @@
 """Undersampled motion states with a known field, the methods that register them, and their scores."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -129,12 +130,18 @@ def methods(with_chain: bool) -> dict[str, list[Registration]]:
     return on_images | {"cine chain": [_chain]} if with_chain else on_images
 
 
+def _cpu_seconds() -> float:
+    """Count the child processes too, since NiftyReg runs as one."""
+    spent = os.times()
+    return time.process_time() + spent.children_user + spent.children_system
+
+
 def score(method: Registration, pairs: Sequence[Pair]) -> Scores:
     rows, seconds = [], []
     for pair in pairs:
-        began = time.perf_counter()
+        began = _cpu_seconds()
         field = method(pair).astype(np.float32)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(_cpu_seconds() - began)
         region, aligned = metrics.tissue(pair.truth), warp(pair.moved, field)
         errors = [
             error(field, pair.field, region) for error in (metrics.end_point_error, metrics.angular_error)
