@@ -69,7 +69,7 @@ class ShotRegistration:
 
         A fit hardly moves a field where there is no signal, and would learn a weak prior from what it finds.
         """
-        brightness = sum(abs(image) for image, _ in self._images)
+        brightness: Array = sum(abs(image) for image, _ in self._images)
         xp, gaussian = namespace(brightness), scipy_module("ndimage", brightness).gaussian_filter
         tissue = ratio(brightness, brightness.mean()).clip(0, 1) ** 2
         width = SMOOTHING * max(self._grid.shape)
