@@ -14,6 +14,7 @@ from mocostream.core.poses import relative_to
 from mocostream.core.samples import Samples
 from mocostream.gadgets.base import Estimator, Moment
 from mocostream.gadgets.messages import Motion, Shot
+from mocostream.gadgets.motion._fields import threads_for
 from mocostream.models.registration import Method, register
 
 
@@ -44,7 +45,8 @@ class Registration(Estimator[ShotRegistration]):
     ) -> Motion | None:
         if moment is not Moment.END and not (moment is Moment.ARRIVAL and self.streams):
             return None
-        fields = state.extend(shots, relative_to(guess.poses, 0))
+        with threads_for(shots[0]):
+            fields = state.extend(shots, relative_to(guess.poses, 0))
         for _ in range(self.rounds if moment is Moment.END and len(shots) > 1 else 0):
             fields = state.repeat(fields, Samples.of(shots, fields.view).weighted(guess.weights, guess.gains))
         if self.is_rough:
