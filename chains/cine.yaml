@@ -11,4 +11,4 @@ gadgets:
   - estimate_maps
   - lapnet
   - refine_fields
-  - recover_fields: {prior: total_variation, method: fista, iterations: 8}
+  - recover_fields: {prior: total_variation, method: fista, iterations: 8, mixing_threshold: 0.08}

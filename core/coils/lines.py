@@ -116,6 +116,13 @@ class Lines:
         mask *= xp.asarray(weights[origins, None], np.float32)
         return replace(Lines.of((k, data, mask), labels[origins], grid), origins=origins)
 
+    def thinned(self) -> "Lines":
+        """Keep every other sample of a slice's readouts if they are oversampled twice, as spokes are."""
+        steps = to_host(self.k[:, 1] - self.k[:, 0]) * self.grid.fov_mm[::-1]
+        if len(self.grid.shape) == 3 or np.linalg.norm(steps, axis=1).max() > 0.501:
+            return self
+        return replace(self, k=self.k[:, ::2], data=self.data[..., ::2], mask=self.mask[:, ::2])
+
     def with_coils(self, maps: Array) -> tuple["Lines", CoilSampling]:
         """Give the principal channels of these lines, and their F S on this grid, for `maps` of any size."""
         maps = linear_resize(maps, self.grid.shape)

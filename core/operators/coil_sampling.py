@@ -21,8 +21,8 @@ OVERSAMPLING, WIDTH, COARSE_WIDTH = 1.25, 5, 4
 """Off the raster, this fine grid and these kernels leave errors of 3e-3 and 2e-2, mostly at the rim."""
 MOST_SAMPLES = 2**18
 """Off the raster, the matrix takes 200 bytes a sample, so larger states go through `sampling`."""
-TOEPLITZ_SAMPLES = 0.6
-"""Beyond this many samples a pixel, a Toeplitz kernel was measured to be the faster normal operator."""
+TOEPLITZ_SAMPLES = {WIDTH: 1, COARSE_WIDTH: 4}
+"""Beyond this many samples a pixel, a Toeplitz kernel repays its making within a few products."""
 GROUP_VALUES = 2**20
 """As many coils go through the transforms together as have this many pixels, which bounds the memory."""
 
@@ -110,7 +110,7 @@ class _Gridded(LinearOperator):
 
     def normal(self, weights: Array) -> LinearMap:
         grid = self._owner.grid
-        if self._fine != grid.shape and weights.size > TOEPLITZ_SAMPLES * prod(grid.shape):
+        if self._fine != grid.shape and weights.size > TOEPLITZ_SAMPLES[self._owner.width] * prod(grid.shape):
             return (sampling(grid, self._k) @ self._owner.sense).normal(weights)
         column = weights.reshape(-1, 1)
         return lambda image: sum(

@@ -25,10 +25,10 @@ class FitPatterns(GatedEstimator):
     stiffness: Annotated[float, Field(ge=0.01, le=100)] = 1.0
     """The fields are this many times as stiff as usual."""
     states: Annotated[int, Field(ge=2, le=96)] | None = None
-    """Recovery gets at most this many states; by default 32, 12 in 3D, and twice that for a heartbeat."""
+    """Recovery gets at most this many states; by default 24, 12 in 3D, and twice that for a heartbeat."""
 
     def improved(self, shots: Sequence[Shot], motion: GatedMotion) -> GatedMotion:
         axes = len(motion.view.shape)
-        states = 32 if axes == 2 else 12
+        states = 24 if axes == 2 else 12
         states *= 1 if motion.gating.cardiac_phase is None else 2
         return fitted(shots, motion, self.matrix or SIZES[axes], self.stiffness, self.states or states)

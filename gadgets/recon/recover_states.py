@@ -38,8 +38,10 @@ class RecoverStates(Recover):
     """The image is expected to have sparse bior4.4 wavelets, or sparse gradients."""
     penalty: Annotated[float, Field(ge=1e-3, le=10)] = 0.3
     """ADMM's rho is relative to fully sampled data. A smaller one fills gaps faster but less steadily."""
-    iterations: Annotated[int, Field(ge=0, le=200)] = 3
+    iterations: Annotated[int, Field(ge=0, le=200)] = 2
     """ADMM takes this many iterations; 0 gives plain density-weighted gridding."""
+    volume_iterations: Annotated[int, Field(ge=0, le=200)] = 1
+    """A volume, whose k-space has wider gaps, takes this many more."""
     cg_steps: Annotated[int, Field(ge=1, le=30)] = 1
     """Each iteration takes this many conjugate-gradient steps."""
     wiener: bool = True
@@ -70,7 +72,8 @@ class RecoverStates(Recover):
         wanted = model.gating.centres[: None if self.every_state else 0]
         if model.gating.cardiac_phase is not None:
             wanted = model.gating.heartbeat(self.phases)
-        return model.images(samples, self.solver(self.iterations), wanted)
+        more = self.volume_iterations if self.iterations and len(samples.grid.shape) == 3 else 0
+        return model.images(samples, self.solver(self.iterations + more), wanted)
 
     def _samples(self, shots: Sequence[Shot], motion: Motion) -> Samples:
         if not (isinstance(motion.model, GatedMotion) and (lines := motion.model.sorted_lines)):

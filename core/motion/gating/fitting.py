@@ -18,8 +18,10 @@ from mocostream.core.samples import ShotArrays
 
 SIZES = {2: 80, 3: 56}
 """In that many dimensions, the fit usually ends with this many pixels along the longest side."""
-SCHEDULE = ((0.5, 5), (0.5, 3), (0.75, 4), (1, 3))
+SCHEDULES = {2: ((0.5, 7), (0.75, 4), (1, 3)), 3: ((0.5, 5), (0.5, 3), (0.75, 4), (1, 3))}
 """Each round has this share of the finest resolution, and this many steps. Tracking follows it."""
+FEWEST_STATES = 8
+"""A round has states in step with its resolution, up to half of recovery's, but may always have this many."""
 STIFFNESS, USUAL_NOISE = 5e-4, 0.01
 """The stiffness holds for tissue of brightness 1, and doubles at this noise. Simulated trunks set both."""
 PIXELS_PER_NODE = 2
@@ -42,14 +44,15 @@ def fitted(
     A scan that came sorted into states keeps them. `effort` multiplies the number of steps.
     """
     image, brightness, is_sorted = None, 1.0, motion.gating.reference is not None
-    for share, steps in SCHEDULE:
+    for share, steps in SCHEDULES[len(motion.view.shape)]:
         grid = coarser(motion.view, round(size * share))
         spacing = max(grid.fov_mm) / (size * share)
         if not is_sorted:
-            motion = regrouped(motion, image, min(most, max(most // 2, 8)), SPREAD_PX * spacing * 2 / 3)
+            states = min(most, max(round(most * share / 2), FEWEST_STATES))
+            motion = regrouped(motion, image, states, SPREAD_PX * spacing * 2 / 3)
         nodes = tuple(max(4, round(fov / spacing / PIXELS_PER_NODE)) for fov in grid.fov_mm)
         motion = replace(motion, patterns=linear_resize(motion.patterns, nodes))
-        level = Level(shots, motion, grid)
+        level = Level(shots, motion, grid, is_last=share == 1)
         before, brightness = brightness, level.scale / prod(grid.shape)
         image = level.first_image(motion, None if image is None else image * (brightness / before))
         weight = stiffness * STIFFNESS * (1 + (level.noise / USUAL_NOISE) ** 2)

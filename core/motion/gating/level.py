@@ -42,11 +42,16 @@ class Seen:
 
 
 class Level:
-    """These are the samples within `grid`, sorted by the states of `motion`, and scaled to tissue of 1."""
+    """These are the samples within `grid`, sorted by the states of `motion`, and scaled to tissue of 1.
 
-    def __init__(self, shots: Sequence[ShotArrays], motion: GatedMotion, grid: Grid) -> None:
-        self.grid = grid
-        self.lines, coils = motion.lines(parts_of(shots), grid).with_coils(shots[0].maps)
+    Unless the level `is_last`, time matters more than noise, and half the samples of a spoke will do.
+    """
+
+    def __init__(
+        self, shots: Sequence[ShotArrays], motion: GatedMotion, grid: Grid, is_last: bool = True
+    ) -> None:
+        self.grid, lines = grid, motion.lines(parts_of(shots), grid)
+        self.lines, coils = (lines if is_last else lines.thinned()).with_coils(shots[0].maps)
         k, data, own = self.lines.k, self.lines.data, self.lines.states
         self.encodings = self.lines.encodings(coils)
         self.deformer, self.cover = Deformer(grid, motion.slab, k), motion.cover(grid).clip(LEAST_COVER)

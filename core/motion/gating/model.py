@@ -10,7 +10,7 @@ from mocostream.core.coils.lines import Lines, Part, coarser, taper
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.model import Fields
 from mocostream.core.motion.gating.deformer import Deformer
-from mocostream.core.motion.gating.gating import Gating
+from mocostream.core.motion.gating.gating import Gating, clustered
 from mocostream.core.motion.misfit import RADIUS, STATES_ERROR_SHARE, Misfit, least_misfit
 from mocostream.core.motion.models import MotionModel
 from mocostream.core.motion.verdict import DOUBTFUL_OUTLIER_SHARE
@@ -27,6 +27,8 @@ from mocostream.core.solvers.recovery import Solver
 COVER_PIXELS = 48
 LEAST_COVER = 0.03
 """The cover is smooth, so few pixels serve. Where it is fainter than this, the image stays dark."""
+JUDGED_STATES = 12
+"""The misfit is judged at a coarse resolution, where more states would look alike."""
 ORGANS = 0.9
 """This quantile of the tissue's displacement is reported."""
 
@@ -99,9 +101,8 @@ class GatedMotion(MotionModel):
                 precision = namespace(lines.k).asarray(self.gating.precision[frames, None], np.float32)
                 lines = replace(lines, mask=lines.mask * precision)
         else:
-            lines, coils = Lines.gathered([whole], labels, np.ones(len(labels)), grid).with_coils(
-                samples.maps
-            )
+            lines = Lines.gathered([whole], labels, np.ones(len(labels)), grid).thinned()
+            lines, coils = lines.with_coils(samples.maps)
             lines = replace(lines, mask=lines.mask * taper(grid, lines.k))
         if not self.patterns.any():
             return LeastSquares(grid, sampling(grid, lines.k) @ coils.sense, lines.data, lines.k, lines.mask)
@@ -122,7 +123,11 @@ class GatedMotion(MotionModel):
         before = least_misfit(self.still().problem(samples, grid), samples.noise)
         if not self.patterns.any():
             return before, before
-        after = least_misfit(self.problem(samples, grid), samples.noise)
+        gating = self.gating
+        if self.sorted_lines and len(gating.shares) > JUDGED_STATES:
+            groups = clustered(gating.centres, gating.shares, JUDGED_STATES)
+            gating = gating.grouped(groups[gating.states])
+        after = least_misfit(replace(self, gating=gating).problem(samples, grid), samples.noise)
         return before, replace(after, error_share=STATES_ERROR_SHARE)
 
     def displacement_mm(self, image: Array, grid: Grid) -> np.ndarray:
