@@ -92,3 +92,22 @@ def test_each_source_gives_the_cardiac_phase(source, offset):
     mean = np.average(errors, weights=gating.weights)
     assert abs(mean) > 0.97 and abs(np.angle(mean)) < 2 * np.pi * offset
     assert gating.breathing is None
+
+
+def test_a_stack_of_stars_is_gated_before_it_ends():
+    scan = breathing_scan(
+        matrix=24, partitions=4, partition_mm=20, lines=240, duration_s=24, coils=2, step_px=1
+    )
+    read = []
+
+    def counted(messages):
+        for message in messages:
+            read.append(message)
+            yield message
+
+    chain, messages = load_chain("free_breathing"), list(continuous_messages(scan))
+    stream = counted(messages)
+    for gadget in chain.gadgets[: chain.gadget_names.index("gate") + 1]:
+        stream = gadget(stream)
+    next(each for each in stream if isinstance(each, Motion))
+    assert len(read) < 0.9 * len(messages)
