@@ -25,6 +25,8 @@ STRONG_SAMPLES = 64
 """Farther from the echo the signal is weak, and a spike that can hide in it does little harm."""
 SHARP = 0.1
 """The high-pass filter keeps all of a spike's power, and at most half this of twice oversampled tissue's."""
+FILTERED_NOISE = 10
+"""The filter raises the power of noise 2.6 times, and the largest of nine such samples stays below this."""
 
 
 def power(data: np.ndarray) -> np.ndarray:
@@ -50,7 +52,9 @@ def find_spikes(
     oversampled, peaks = _step(k[0], fov) < OVERSAMPLED, _peaks(powers)
     if len(peaks):
         outer = np.linalg.norm(k[tuple(peaks.T)] * fov, axis=1) > ECHO_CYCLES
-        suspects = peaks[outer][_are_sharp(data, peaks[outer])] if oversampled else peaks[outer]
+        suspects = peaks[outer]
+        if oversampled:
+            suspects = suspects[_are_sharp(data, suspects, _background(powers, *suspects.T))]
         alone = _unwitnessed(suspects, powers, k, fov, oversampled)
         peaks = np.vstack([alone, _absurd(peaks[~outer], powers)])
     if oversampled and not len(peaks):
@@ -58,9 +62,8 @@ def find_spikes(
         start, stop = (0, None) if thorough else (max(0, echo - STRONG_SAMPLES), echo + STRONG_SAMPLES)
         part = data[..., start:stop]
         channels = part if thorough else part.sum(0, keepdims=True)
-        peaks = _sharp_peaks(part, channels, powers[:, start:stop], k[:, start:stop], fov) + np.array(
-            [0, start]
-        )
+        peaks = _sharp_peaks(part, channels, powers[:, start:stop], k[:, start:stop], fov)
+        peaks[:, 1] += start
     return np.stack([rows[peaks[:, 0]], peaks[:, 1]], 1)
 
 
@@ -99,6 +102,11 @@ def _step(line: np.ndarray, fov: np.ndarray) -> float:
     return float(np.linalg.norm((line[middle] - line[middle - 1]) * fov))
 
 
+def _background(powers: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    around = powers[rows[:, None], (columns[:, None] + NEIGHBOURS) % powers.shape[1]]
+    return np.partition(around, -BACKGROUND_RANK, 1)[:, -BACKGROUND_RANK]
+
+
 def _peaks(powers: np.ndarray) -> np.ndarray:
     """Find the samples that stand out from their line, and from the same place in a line next to it."""
     lines, samples = powers.shape
@@ -107,10 +115,8 @@ def _peaks(powers: np.ndarray) -> np.ndarray:
     row, column = np.divmod(np.flatnonzero(powers > STANDS_OUT / 8 * rough), samples)
     if not len(row):
         return np.zeros((0, 2), int)
-    around = powers[row[:, None], (column[:, None] + NEIGHBOURS) % samples]
-    background = np.partition(around, -BACKGROUND_RANK, 1)[:, -BACKGROUND_RANK]
     beside = powers[(row[:, None] + (-1, 1)) % lines, column[:, None]].min(1)
-    kept = powers[row, column] > STANDS_OUT * np.maximum(background, beside)
+    kept = powers[row, column] > STANDS_OUT * np.maximum(_background(powers, row, column), beside)
     return np.stack([row[kept], column[kept]], 1)
 
 
@@ -165,12 +171,16 @@ def _absurd(peaks: np.ndarray, powers: np.ndarray) -> np.ndarray:
     return peaks if np.median(patch) > WITNESS * np.median(powers[powers > 0]) else peaks[:0]
 
 
-def _are_sharp(data: np.ndarray, peaks: np.ndarray) -> np.ndarray:
-    """Tell which peaks keep their power through the high-pass filter, at their place or at a burst's edge."""
+def _are_sharp(data: np.ndarray, peaks: np.ndarray, noise: np.ndarray | float = 0) -> np.ndarray:
+    """Tell which peaks keep their power through the high-pass filter, at their place or at a burst's edge.
+
+    What the power of the `noise` about each peak could give does not count.
+    """
     columns = peaks[:, 1:] + np.arange(-8, 9)
     stretches = data[:, peaks[:, :1], columns % data.shape[2]]
     with np.errstate(all="ignore"):
-        return ~(power(_high_passed(stretches)).max(1, initial=0) < SHARP * power(stretches)[:, 8])
+        least = SHARP * power(stretches)[:, 8] + FILTERED_NOISE * noise
+        return ~(power(_high_passed(stretches)).max(1, initial=0) < least)
 
 
 def _high_passed(lines: np.ndarray) -> np.ndarray:
@@ -191,5 +201,7 @@ def _sharp_peaks(
     row, column = peaks.T
     heights, around = sharpness[row, column], (row[:, None], column[:, None] + np.arange(-4, 5))
     kept = (heights >= sharpness[around].max(1)) & _are_sharp(data, peaks)
+    # Filtered noise is narrow in band, so a few neighbours may all be low by chance.
+    kept &= heights > STANDS_OUT * np.median(sharpness[:, 4:-4])
     kept &= (powers[around] > 0).all(1) & (np.linalg.norm(k[row, column] * fov, axis=1) > NEAR_CYCLES)
     return _unwitnessed(np.stack([row[kept], column[kept]], 1), sharpness, k, fov, oversampled=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from mocostream.core.faults.spikes import find_spikes, power
 from support.clinical_readouts import head_readouts, received, sort
 from support.dialects import FOV, Dialect, Protocol, gaussian
 from support.sorted_shots import notices_in, shots_in
@@ -157,3 +158,26 @@ def test_a_coil_that_fails_in_a_continuous_scan_is_inferred():
     clean = received(sort(head_readouts(protocol), protocol, shot="continuous"))
     assert "from shot 1 on it is inferred" in notices_in(mended)[0]
     assert np.linalg.norm(received(mended) - clean) < 0.03 * np.linalg.norm(clean)
+
+
+def scattered_lines(coils):
+    """Give noise, and the k in cycles a view of oversampled lines that have no neighbour and no mirror."""
+    k = np.stack(np.broadcast_arrays(np.arange(-64, 64) / 2, 20 + 3 * np.arange(256)[:, None]), -1)
+    return gaussian(np.random.default_rng(0), coils, 256, 128).astype(np.complex64), k
+
+
+def test_a_peak_of_tissue_just_above_the_noise_is_no_spike_but_a_single_sample_is():
+    data, k = scattered_lines(4)
+    height = (40 * power(data).mean() / 4) ** 0.5
+    data[:, ::2] += height * np.exp(-(((np.arange(128) - 100) / 1.8) ** 2))
+    assert not len(find_spikes(data, power(data), k, np.ones(2), thorough=False))
+    data[:, 7, 30] = 1.2 * height
+    assert find_spikes(data, power(data), k, np.ones(2), thorough=False).tolist() == [[7, 30]]
+
+
+def test_noise_is_no_spike_where_its_neighbours_happen_to_be_quiet():
+    data, k = scattered_lines(1)
+    data[0, 6:9, 20:60] *= 0.05
+    data[0, 7, 40] = 2 * power(data).mean() ** 0.5
+    data[0, 7] += 10 * power(data).mean() ** 0.5
+    assert not len(find_spikes(data, power(data), k, np.ones(2), thorough=False))
