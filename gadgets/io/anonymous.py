@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mocostream.gadgets.io.inputs.headers import SETTING, header_of, tree_of
+from mocostream.gadgets.io.inputs.headers import header_of, tree_of
 from mocostream.gadgets.messages import Header, Message, Readouts, Waveform
+from mocostream.gadgets.mrd.header import HEADER_SETTINGS, SETTING
 from mocostream.gadgets.mrd.records import COUNTER_NAMES, Flag, flagged
 
 KEPT_NUMBERS = re.compile(
@@ -33,7 +34,7 @@ KEPT_WORDS = {
 }
 """Of a text at each of these paths, only the first word that the pattern knows is kept."""
 KEPT_PARAMETERS = re.compile(
-    rf"{re.escape(SETTING)}(fourier_sign|trajectory_scale|blade_counter)|(Embedded|Separate)RefLinesE[12]"
+    rf"{re.escape(SETTING)}({'|'.join(HEADER_SETTINGS)})|(Embedded|Separate)RefLinesE[12]"
     r"|lRadialViews|lRadialInterleavesPerImage|lTurboFactor|lNBlade|dBladeCoverage|(?i:multi_?band_?factor)"
 )
 PHYSIOLOGY = (0, 1, 2)

@@ -6,6 +6,11 @@ from xml.etree import ElementTree
 from mocostream.core import limits
 from mocostream.core.errors import Refusal
 
+SETTING = "mocostream."
+"""A user parameter of this prefix states a setting of `accumulate_shots` for its scan."""
+HEADER_SETTINGS = ("fourier_sign", "trajectory_scale", "blade_counter", "readout_oversampling")
+"""These settings may be stated so."""
+
 
 class Header:
     """This is the first message of every stream."""

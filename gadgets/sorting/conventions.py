@@ -6,9 +6,8 @@ from pydantic import Field, ValidationError, field_validator
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.mrd.header import Header
+from mocostream.gadgets.mrd.header import HEADER_SETTINGS, SETTING, Header
 
-HEADER_SETTINGS = ("fourier_sign", "trajectory_scale", "blade_counter", "readout_oversampling")
 BladeCounter = Literal[
     "auto",
     "none",
@@ -81,8 +80,7 @@ class Conventions(Gadget):
         stated: dict[str, object] = {
             name: value
             for name in HEADER_SETTINGS
-            if getattr(self, name) in (None, "auto")
-            and (value := header.user_parameter(f"mocostream.{name}"))
+            if getattr(self, name) in (None, "auto") and (value := header.user_parameter(SETTING + name))
         }
         try:
             return self.model_validate(self.model_dump() | stated)

@@ -4,10 +4,13 @@ import pytest
 
 from mocostream.chains.api import reconstruct
 from mocostream.core.errors import Refusal
+from mocostream.gadgets.io.anonymous import anonymous
+from mocostream.gadgets.io.inputs.headers import header_of, user_parameters
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.io.sources import open_raw
 from mocostream.gadgets.messages import Header, Readouts
+from mocostream.gadgets.mrd.header import HEADER_SETTINGS
 from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform
 from mocostream.tools.anonymise import command
 from support.finished_images import HEADER
@@ -103,3 +106,9 @@ def test_the_copy_of_a_scan_that_is_refused_is_refused_too(tmp_path, element, ca
     command(tmp_path / "raw.h5", tmp_path / "copy.h5")
     with pytest.raises(Refusal, match=cause):
         reconstruct(tmp_path / "copy.h5")
+
+
+@pytest.mark.parametrize("name", HEADER_SETTINGS)
+def test_the_copy_keeps_every_setting_that_the_header_states(name):
+    [copy] = anonymous([header_of({"userParameters": user_parameters({f"mocostream.{name}": 1})})])
+    assert copy.user_parameter(f"mocostream.{name}") == "1"

@@ -12,6 +12,7 @@ from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.results import Results
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import Header, Key, Message, Readouts, View
+from mocostream.gadgets.mrd.header import SETTING
 from mocostream.gadgets.mrd.records import LINE, READOUT_HEAD, TICK_S
 
 GEOMETRY = ("measurement_uid", "position", "read_dir", "phase_dir", "slice_dir", "patient_table_position")
@@ -66,7 +67,7 @@ def _header(results: Results, encodings: list[headers.Tree]) -> Header:
         for name in ("receiverChannels", "coilLabel") if isinstance(system, dict) else ():
             system.pop(name, None)
     warnings = "; ".join(results.summary().warnings) or None
-    stated = {f"{headers.SETTING}fourier_sign": -1, "mocostream_warnings": warnings}
+    stated = {f"{SETTING}fourier_sign": -1, "mocostream_warnings": warnings}
     return headers.header_of(
         tree | {"encoding": encodings, "userParameters": headers.user_parameters(stated)}
     )

@@ -13,8 +13,6 @@ Tree = Mapping[str, object]
 """Tags with their content: a text, a number, a further tree, or a list of these for a repeated tag."""
 
 NAMESPACE = "http://www.ismrm.org/ISMRMRD"
-SETTING = "mocostream."
-"""A user parameter of this prefix states a setting of `accumulate_shots` for its scan."""
 SECTIONS = (
     *("subjectInformation", "studyInformation", "measurementInformation", "acquisitionSystemInformation"),
     *("experimentalConditions", "encoding", "sequenceParameters", "userParameters", "waveformInformation"),

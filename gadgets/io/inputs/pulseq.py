@@ -9,7 +9,7 @@ import numpy as np
 from mocostream.core.arrays import energy
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.inputs import headers
-from mocostream.gadgets.io.inputs.headers import SETTING, Tree
+from mocostream.gadgets.io.inputs.headers import Tree
 from mocostream.gadgets.io.inputs.recognition import PULSEQ_SIGNATURE
 from mocostream.gadgets.io.inputs.runs import Readout, in_runs
 from mocostream.gadgets.io.inputs.sequence import read_sequence
@@ -23,6 +23,7 @@ from mocostream.gadgets.io.inputs.sequence_match import (
     paired,
 )
 from mocostream.gadgets.messages import Header, Readouts
+from mocostream.gadgets.mrd.header import SETTING
 from mocostream.gadgets.mrd.records import READOUT_HEAD, Flag
 
 FLAGS = {"NAV": Flag.NAVIGATOR, "REV": Flag.REVERSE, "REF": Flag.CALIBRATION}

@@ -7,10 +7,11 @@ import numpy as np
 
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io.inputs import headers
-from mocostream.gadgets.io.inputs.headers import SETTING, Tree
+from mocostream.gadgets.io.inputs.headers import Tree
 from mocostream.gadgets.io.inputs.recognition import PULSEQ_SIGNATURE
 from mocostream.gadgets.io.inputs.twix import Protocol
 from mocostream.gadgets.messages import Header
+from mocostream.gadgets.mrd.header import SETTING
 from mocostream.gadgets.mrd.records import LINE, PARTITION, Flag, flagged
 
 NOISE_BANDWIDTH = 0.793
