@@ -66,6 +66,8 @@ def _header(results: Results, encodings: list[headers.Tree]) -> Header:
     for system in tree.get("acquisitionSystemInformation", []):
         for name in ("receiverChannels", "coilLabel") if isinstance(system, dict) else ():
             system.pop(name, None)
+    if results.header.text("sequenceParameters/diffusionDimension") not in ("", *Key._fields):
+        tree["sequenceParameters"][0]["diffusionDimension"] = "set"  # sorting has moved the weightings there
     warnings = "; ".join(results.summary().warnings) or None
     stated = {f"{SETTING}fourier_sign": -1, "mocostream_warnings": warnings}
     return headers.header_of(

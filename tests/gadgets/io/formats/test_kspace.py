@@ -13,7 +13,8 @@ from mocostream.core.metrics import nrmse
 from mocostream.gadgets.io.outputs import Outputs
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.simulated import simulated_messages
-from mocostream.gadgets.messages import Key, Notice, Series
+from mocostream.gadgets.io.sources import open_raw
+from mocostream.gadgets.messages import Header, Key, Notice, Series
 from support.finished_images import PLANE, finished_image, save
 from support.scans import scan_of
 
@@ -102,3 +103,13 @@ def test_what_has_no_corrected_kspace_is_refused_before_reading(tmp_path):
     for chain, name, cause in [("nonrigid", "k.h5", "deformations"), ("rigid", "k.nii", r"\.cfl")]:
         with pytest.raises(Refusal, match=cause):
             reconstruct_file(tmp_path / "absent.h5", load_chain(chain), Outputs(kspace=tmp_path / name))
+
+
+def test_the_header_says_that_diffusion_weightings_have_moved_to_set(tmp_path):
+    header, *runs = simulated_messages(scan_of())
+    stated = b"<sequenceParameters><diffusionDimension>user_0</diffusionDimension></sequenceParameters>"
+    header = Header(header.xml.replace(b"</encoding>", b"</encoding>" + stated))
+    write_raw(tmp_path / "raw.h5", [header, *runs])
+    reconstruct_file(tmp_path / "raw.h5", load_chain("rigid"), Outputs(kspace=tmp_path / "k.h5"))
+    with open_raw(tmp_path / "k.h5") as scan:
+        assert scan.header.text("sequenceParameters/diffusionDimension") == "set"
