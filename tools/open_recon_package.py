@@ -18,8 +18,6 @@ from mocostream.tools.live.settings import SERVE_PORT
 
 LABEL = "com.siemens-healthineers.magneticresonance.openrecon.metadata:1.1.0"
 HOME = "/opt/mocostream"
-NETWORKS = ("attention", "lapnet")
-"""Only these gadgets need PyTorch, which would add several GB to the image."""
 CORES, MEMORY_MB = 4, 8192
 """The scanner starts the package only if it can spare this much."""
 
@@ -59,7 +57,12 @@ def package_files(source: str, overrides: Sequence[str]) -> dict[str, bytes]:
 def _requirements(chain: Chain) -> str:
     """Pin mocostream's own dependencies to the versions that are installed here."""
     names = [re.split(r"[^\w-]", line)[0] for line in requires("mocostream") or () if "extra ==" not in line]
-    needed = [name for name in names if name != "torch" or set(NETWORKS) & set(chain.gadget_names)]
+    # PyTorch adds several GB to the image, and our variant of LAPNet runs without it.
+    needs_torch = any(
+        name == "attention" or getattr(gadget, "architecture", "") == "published"
+        for name, gadget in zip(chain.gadget_names, chain.gadgets, strict=True)
+    )
+    needed = [name for name in names if name != "torch" or needs_torch]
     return "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in needed)
 
 

@@ -16,6 +16,7 @@ from mocostream.gadgets.io.image_record import ImageRecord
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import Readouts
 from mocostream.tools import deploy
+from mocostream.tools.open_recon_package import package_files
 from support import live
 from support.scans import scan_of
 
@@ -77,3 +78,9 @@ def test_a_chain_file_travels_with_the_package_and_other_files_are_refused(tmp_p
 def test_the_version_is_shown():
     shown = subprocess.run([*CLI, "--version"], capture_output=True, text=True, check=True)
     assert shown.stdout == f"mocostream {version('mocostream')}\n"
+
+
+@pytest.mark.parametrize("architecture", ["variant", "published"])
+def test_lapnet_brings_pytorch_only_if_it_needs_it(architecture):
+    files = package_files("nonrigid", [f"lapnet.architecture={architecture}"])
+    assert (b"torch==" in files["requirements.txt"]) == (architecture == "published")
