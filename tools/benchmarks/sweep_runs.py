@@ -12,8 +12,11 @@ from time import perf_counter
 import psutil
 
 from mocostream.chains.chain import Chain
+from mocostream.core.simulation.continuous import simulate_continuous
+from mocostream.core.simulation.continuous_protocol import ContinuousProtocol
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
+from mocostream.gadgets.io.continuous import continuous_messages
 from mocostream.gadgets.io.raw_file import write_raw
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import Message, Readouts
@@ -41,7 +44,17 @@ def write_scan(
     slices: int,
     repetitions: int,
 ) -> None:
-    """Give a scan that suits the chain. For `cine`, each blade is a motion state of radial spokes."""
+    """Write a scan that suits the chain.
+
+    For `cine`, each blade is a motion state of radial spokes. A continuous scan has as many spokes; its
+    slices are partitions, and repetitions make it longer.
+    """
+    if chain.gives("gating"):
+        stars = ContinuousProtocol(
+            matrix=matrix, coils=coils, partitions=slices, fineness=1, step_px=1, seed=seed
+        )
+        stars = replace(stars, lines=blades * SPOKES * repetitions, duration_s=stars.duration_s * repetitions)
+        return write_raw(path, continuous_messages(simulate_continuous(stars)))
     protocol = Protocol(
         matrix=matrix, coils=coils, shots=blades, slices=slices, shift_px=matrix / 40, seed=seed
     )
