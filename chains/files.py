@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from mocostream.chains.chain import Chain
@@ -14,8 +14,6 @@ from mocostream.gadgets.io.results import Summary
 from mocostream.gadgets.io.sources import STANDARD_INPUT, RawScan, input_files, naming, open_raw
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import LateReadouts, Message
-from mocostream.gadgets.recon.recover import Recover
-from mocostream.gadgets.sorting.conventions import Conventions
 
 Watcher = Callable[[Message, RawScan], None]
 
@@ -51,7 +49,7 @@ def reconstruct_file(
     """
     wanted, chain = wanted_outputs(raw, chain, outputs), without_exports(chain)
     if any(each.kspace for each in wanted):
-        chain = with_setting(chain, Recover, kspace=True)
+        chain = chain.with_setting(kspace=True)
     inputs = [*input_files(raw, noise, sequence), *protect, *parameter_files(chain)]
     with Staging(inputs, force, job) as staging, closing(prepare(wanted, staging, job)) as results:
         staging.remove(obsolete)
@@ -95,14 +93,8 @@ def run_on_file(
             yield message, scan
         else:
             return
-    patient = with_setting(chain, Conventions, wait_for_end=True)
+    patient = chain.with_setting(wait_for_end=True)
     yield from run_on_file(patient, raw, noise, group, device, threads, sequence)
-
-
-def with_setting(chain: Chain, kind: type, **settings: object) -> Chain:
-    """Change the parameters of every gadget of one kind."""
-    gadgets = [each.model_copy(update=settings) if isinstance(each, kind) else each for each in chain.gadgets]
-    return replace(chain, gadgets=tuple(gadgets))
 
 
 def wanted_outputs(raw: Path | str, chain: Chain, outputs: Outputs) -> list[Outputs]:
@@ -123,7 +115,7 @@ def without_exports(chain: Chain) -> Chain:
     kept = sum(not isinstance(gadget, Export) for gadget in chain.gadgets)
     if any(isinstance(gadget, Export) for gadget in chain.gadgets[:kept]):
         raise Refusal(f"chain {chain.name}: export must come after all other gadgets")
-    return replace(chain, gadget_names=chain.gadget_names[:kept], gadgets=chain.gadgets[:kept])
+    return chain.without(*chain.gadget_names[kept:])
 
 
 def parameter_files(chain: Chain) -> list[Path]:

@@ -44,8 +44,8 @@ def run_chain(
         source = Channel()
         cleanup.callback(source.cancel)
         stream = read_ahead(messages, source)
-        cores, steps = Cores(threads, device), zip(chain.gadget_names, chain.gadgets, strict=True)
-        stages = [(scope, list(group)) for scope, group in groupby(steps, lambda step: _scope(step[1]))]
+        cores = Cores(threads, device)
+        stages = [(scope, list(group)) for scope, group in groupby(chain.steps, lambda step: _scope(step[1]))]
         for index, (scope, group) in enumerate(stages):
             if scope == "scan":
                 for _, gadget in group:

@@ -91,7 +91,7 @@ def _resolve_references(entries: list[Entry], labelled: dict[str, Entry]) -> Non
 def gadget_elements(chain: Chain) -> list[Element]:
     """Give the chain's gadgets, each with the settings that the chain states."""
     elements = []
-    for name, gadget in zip(chain.gadget_names, chain.gadgets, strict=True):
+    for name, gadget in chain.steps:
         element = Element("gadget")
         SubElement(element, "dll").text = "mocostream"
         SubElement(element, "classname").text = name

@@ -25,7 +25,7 @@ CORES, MEMORY_MB = 4, 8192
 def package_files(source: str, overrides: Sequence[str]) -> dict[str, bytes]:
     """Give the content of each file by its name, for a chain and its settings."""
     chain = load_chain(source, split_output(overrides)[1])
-    for name, gadget in zip(chain.gadget_names, chain.gadgets, strict=True):
+    for name, gadget in chain.steps:
         foreign = not type(gadget).__module__.startswith("mocostream.")
         if foreign or any(isinstance(value, Path) for _, value in gadget):
             raise Refusal(f"{name} needs a file or a package that the container would not have")
@@ -60,7 +60,7 @@ def _requirements(chain: Chain) -> str:
     # PyTorch adds several GB to the image, and our variant of LAPNet runs without it.
     needs_torch = any(
         name == "attention" or getattr(gadget, "architecture", "") == "published"
-        for name, gadget in zip(chain.gadget_names, chain.gadgets, strict=True)
+        for name, gadget in chain.steps
     )
     needed = [name for name in names if name != "torch" or needs_torch]
     return "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in needed)

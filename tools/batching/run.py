@@ -77,10 +77,6 @@ def announce(outcome: Outcome, study: Path) -> None:
 
 def with_absolute_paths(chain: Chain) -> Chain:
     """Workers may have been started in another folder."""
-    gadgets = tuple(
-        gadget.model_copy(
-            update={name: value.absolute() for name, value in gadget if isinstance(value, Path)}
-        )
-        for gadget in chain.gadgets
+    return chain.updated(
+        lambda gadget: {name: value.absolute() for name, value in gadget if isinstance(value, Path)}
     )
-    return replace(chain, gadgets=gadgets)

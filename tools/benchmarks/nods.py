@@ -63,7 +63,6 @@ def command(
 
 def _errors(protocol: "Protocol", device: str) -> list[float]:
     """Return three image errors, the pose error in mm, and the number of slices in doubt."""
-    from dataclasses import replace
 
     import numpy as np
 
@@ -75,11 +74,9 @@ def _errors(protocol: "Protocol", device: str) -> list[float]:
     from mocostream.gadgets.io.simulated import simulated_messages
 
     scan, chain = simulate(protocol), load_chain("rigid", ["align_head.widest_spacing=4"])
-    steps = [step for step in zip(chain.gadget_names, chain.gadgets, strict=True) if step[0] != "align_head"]
-    names, gadgets = zip(*steps, strict=True)
     flat, whole = (
         reconstruct(simulated_messages(scan), each, device=device)
-        for each in (replace(chain, gadget_names=names, gadgets=gadgets), chain)
+        for each in (chain.without("align_head"), chain)
     )
     unknown = np.full((protocol.shots, 6), np.nan)
     poses = np.stack([unknown if motion.head_poses is None else motion.head_poses for motion in whole.motion])

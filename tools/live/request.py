@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -48,17 +48,8 @@ def plan(config: Text | None, parameters: bytes, settings: Settings) -> Plan:
     else:
         chain = _named(name.strip(), theirs, settings)
     if output.pixels == "complex64":
-        chain = _with_phase(chain)
+        chain = chain.with_setting(complex=True)
     return Plan(chain, output, tuple(key[:80] for key, value in values.items() if value and "." not in key))
-
-
-def _with_phase(chain: Chain) -> Chain:
-    """Complex pixels are asked for, so the gadgets that can keep the image's phase are told to."""
-    gadgets = tuple(
-        gadget.model_copy(update={"complex": True}) if "complex" in type(gadget).model_fields else gadget
-        for gadget in chain.gadgets
-    )
-    return replace(chain, gadgets=gadgets)
 
 
 def _named(name: str, overrides: list[str], settings: Settings) -> Chain:

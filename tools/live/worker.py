@@ -20,7 +20,6 @@ from threading import Thread
 from typing import get_args
 
 from mocostream.chains.api import reconstruct
-from mocostream.chains.chain import Chain
 from mocostream.chains.channel import Cancelled, Channel
 from mocostream.chains.device import choose_device, release_memory
 from mocostream.chains.runner import run_chain
@@ -75,10 +74,7 @@ def warm_up(settings: Settings) -> Iterator[bytes]:
     """Check the operator's choices, then load the libraries and kernels that a scan needs."""
     choose_device(settings.device)
     wanted = plan(None, b"", settings).chain
-    steps = [
-        step for step in zip(wanted.gadget_names, wanted.gadgets, strict=True) if not step[1].writes_files
-    ]
-    harmless = Chain(wanted.name, wanted.summary, *zip(*steps, strict=True))
+    harmless = wanted.without(*(name for name, gadget in wanted.steps if gadget.writes_files))
     for protocol in WARM_UP_SCANS:
         # A chain need not suit these scans, and if it is broken a real scan will say so.
         with suppress(Exception):
