@@ -8,6 +8,7 @@ import numpy as np
 
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
+from mocostream.gadgets.io.inputs.headers import header_of, space
 from mocostream.gadgets.messages import Header, Message, Readouts
 from mocostream.gadgets.mrd.records import READOUT_HEAD, TICK_S, Flag
 
@@ -68,11 +69,13 @@ def scan_from_arrays(
     counter = "segment" if sampling == "blades" else "phase"
     steps = grid.shape[0] if sampling == "cartesian" else lines
     counts = {"kspace_encoding_step_1": steps, "slice": slices, counter: shots}
-    yield _header(grid, k, coils, counts, "other" if sampling == "blades" else sampling, known)
+    sample_step = float(np.linalg.norm(k[0, 0, -1] - k[0, 0, 0])) / (samples - 1)
+    oversampling = round(1 / (sample_step * grid.fov_mm[1]), 4)
+    yield scan_header(grid, oversampling, coils, counts, "other" if sampling == "blades" else sampling, known)
 
     for piece in [] if noise is None else np.array_split(noise[None], noise.shape[1] // samples or 1, -1):
         piece = piece.astype(np.complex64)
-        heads = _heads(piece, 0, known)
+        heads = readout_heads(piece, 0, known)
         heads["flags"] = Flag.NOISE
         yield Readouts(heads, piece, np.zeros((1, piece.shape[-1], 0), np.float32))
 
@@ -87,7 +90,7 @@ def scan_from_arrays(
                 np.rint(k[shot, order, 0, 1] * grid.fov_mm[0]) + steps // 2,
             )
         samples_of = np.ascontiguousarray(data[z, shot].swapaxes(0, 1)[order], np.complex64)
-        heads = _heads(samples_of, trajectory.shape[-1], known)
+        heads = readout_heads(samples_of, trajectory.shape[-1], known)
         heads["center_sample"] = np.linalg.norm(k[shot, order], axis=-1).argmin(1)
         heads["position"] = (z - (slices - 1) / 2) * known.spacing_mm * known.axes[2]
         heads["acquisition_time_stamp"] = np.rint(seconds[z, shot, order] / TICK_S)
@@ -114,7 +117,8 @@ def _check_unit(line: np.ndarray, grid: Grid) -> None:
         raise Refusal(f"k must be in cycles/mm, but it reaches {reach:.3g} times as far as the matrix does")
 
 
-def _heads(data: np.ndarray, trajectory_columns: int, known: Circumstances) -> np.ndarray:
+def readout_heads(data: np.ndarray, trajectory_columns: int, known: Circumstances) -> np.ndarray:
+    """Give heads for (readout, coil, sample) `data`, without flags, counters or times."""
     heads = np.zeros(len(data), READOUT_HEAD)
     heads["version"], heads["sample_time_us"] = 1, known.dwell_us
     heads["available_channels"] = heads["active_channels"] = data.shape[1]
@@ -123,32 +127,26 @@ def _heads(data: np.ndarray, trajectory_columns: int, known: Circumstances) -> n
     return heads
 
 
-def _header(
-    grid: Grid, k: np.ndarray, coils: int, counts: dict[str, int], trajectory: str, known: Circumstances
+def scan_header(
+    grid: Grid, oversampling: float, coils: int, counts: dict[str, int], trajectory: str, known: Circumstances
 ) -> Header:
-    (rows, columns), (height, width) = grid.shape, grid.fov_mm
-    sample_step = float(np.linalg.norm(k[0, 0, -1] - k[0, 0, 0])) / (k.shape[2] - 1)
-    oversampling = round(1 / (sample_step * width), 4)
-
-    def space(name: str, factor: float) -> str:
-        return (
-            f"<{name}><matrixSize><x>{round(columns * factor)}</x><y>{rows}</y><z>1</z></matrixSize>"
-            f"<fieldOfView_mm><x>{width * factor}</x><y>{height}</y><z>{known.thickness_mm}</z>"
-            f"</fieldOfView_mm></{name}>"
-        )
-
-    limits = "".join(
-        f"<{name}><minimum>0</minimum><maximum>{count - 1}</maximum>"
-        f"<center>{count // 2 if name.startswith('kspace') else 0}</center></{name}>"
+    """Describe a scan of `grid`. `counts` gives the number of values of each counter, by its limit's tag."""
+    matrix, fov_mm = (*grid.shape[::-1], 1)[:3], (*grid.fov_mm[::-1], known.thickness_mm)[:3]
+    wider = np.array([oversampling, 1, 1])
+    limits = {
+        name: {"minimum": 0, "maximum": count - 1, "center": count // 2 if name.startswith("kspace") else 0}
         for name, count in counts.items()
-    )
-    sequence = "".join(f"<{name}>{value:g}</{name}>" for name, value in known.sequence_ms.items())
-    return Header(
-        '<?xml version="1.0"?><ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">'
-        "<acquisitionSystemInformation><relativeReceiverNoiseBandwidth>1</relativeReceiverNoiseBandwidth>"
-        f"<receiverChannels>{coils}</receiverChannels></acquisitionSystemInformation>"
-        f"<experimentalConditions><H1resonanceFrequency_Hz>{known.larmor_hz}</H1resonanceFrequency_Hz>"
-        f"</experimentalConditions><encoding>{space('encodedSpace', oversampling)}{space('reconSpace', 1)}"
-        f"<encodingLimits>{limits}</encodingLimits><trajectory>{trajectory}</trajectory></encoding>"
-        f"{sequence and f'<sequenceParameters>{sequence}</sequenceParameters>'}</ismrmrdHeader>".encode()
+    }
+    return header_of(
+        {
+            "acquisitionSystemInformation": {"relativeReceiverNoiseBandwidth": 1, "receiverChannels": coils},
+            "experimentalConditions": {"H1resonanceFrequency_Hz": known.larmor_hz},
+            "encoding": {
+                "encodedSpace": space(wider * matrix, wider * fov_mm),
+                "reconSpace": space(matrix, fov_mm),
+                "encodingLimits": limits,
+                "trajectory": trajectory,
+            },
+            "sequenceParameters": known.sequence_ms,
+        }
     )

@@ -6,8 +6,9 @@ import numpy as np
 
 from mocostream.core.simulation.continuous import ContinuousScan
 from mocostream.core.simulation.continuous_protocol import ContinuousProtocol
+from mocostream.gadgets.io.arrays import Circumstances, readout_heads, scan_header
 from mocostream.gadgets.messages import Header, Message, Readouts
-from mocostream.gadgets.mrd.records import READOUT_HEAD, TICK_S, Flag
+from mocostream.gadgets.mrd.records import TICK_S, Flag
 from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform
 
 START_S = 36000
@@ -51,11 +52,8 @@ def _lines(scan: ContinuousScan, now: slice) -> Readouts:
 
 
 def _readouts(data: np.ndarray, seconds: np.ndarray, flags: Flag) -> Readouts:
-    heads = np.zeros(len(data), READOUT_HEAD)
-    heads["version"], heads["flags"], heads["sample_time_us"] = 1, flags, 2.5
-    heads["available_channels"] = heads["active_channels"] = data.shape[1]
-    heads["number_of_samples"], heads["center_sample"] = data.shape[2], data.shape[2] // 2
-    heads["read_dir"], heads["phase_dir"], heads["slice_dir"] = np.eye(3)
+    heads = readout_heads(data, 0, Circumstances(dwell_us=2.5))
+    heads["flags"], heads["center_sample"] = flags, data.shape[2] // 2
     heads["acquisition_time_stamp"] = np.rint((START_S + seconds) / TICK_S)
     return Readouts(heads, data, np.zeros((len(data), data.shape[2], 0), np.float32))
 
@@ -69,27 +67,9 @@ def _waveform(number: int, start_s: float, step_s: float, values: np.ndarray) ->
 
 
 def _header(protocol: ContinuousProtocol) -> Header:
-    is_radial, partitions = protocol.sampling == "radial", protocol.partitions
-
-    def space(name: str, factor: int) -> str:
-        return (
-            f"<{name}><matrixSize><x>{protocol.matrix * factor}</x><y>{protocol.matrix}</y>"
-            f"<z>{partitions}</z></matrixSize><fieldOfView_mm><x>{protocol.fov_mm * factor}</x>"
-            f"<y>{protocol.fov_mm}</y><z>{partitions * protocol.partition_mm}</z></fieldOfView_mm></{name}>"
-        )
-
-    limits = "".join(
-        f"<kspace_encoding_step_{axis}><minimum>0</minimum><maximum>{count - 1}</maximum>"
-        f"<center>{count // 2}</center></kspace_encoding_step_{axis}>"
-        for axis, count in ((1, protocol.lines if is_radial else protocol.matrix), (2, partitions))
+    steps, trajectory = (
+        (protocol.lines, "goldenangle") if protocol.sampling == "radial" else (protocol.matrix, "cartesian")
     )
-    return Header(
-        '<?xml version="1.0"?><ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">'
-        "<acquisitionSystemInformation><relativeReceiverNoiseBandwidth>1</relativeReceiverNoiseBandwidth>"
-        f"<receiverChannels>{protocol.coils}</receiverChannels></acquisitionSystemInformation>"
-        "<experimentalConditions><H1resonanceFrequency_Hz>63870000</H1resonanceFrequency_Hz>"
-        f"</experimentalConditions><encoding>{space('encodedSpace', 2)}{space('reconSpace', 1)}"
-        f"<encodingLimits>{limits}</encodingLimits>"
-        f"<trajectory>{'goldenangle' if is_radial else 'cartesian'}</trajectory></encoding>"
-        "</ismrmrdHeader>".encode()
-    )
+    counts = {"kspace_encoding_step_1": steps, "kspace_encoding_step_2": protocol.partitions}
+    known = Circumstances(thickness_mm=protocol.partition_mm)
+    return scan_header(protocol.grid, 2, protocol.coils, counts, trajectory, known)
