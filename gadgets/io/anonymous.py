@@ -9,7 +9,7 @@ import numpy as np
 from mocostream.gadgets.io.inputs.headers import header_of, tree_of
 from mocostream.gadgets.messages import Header, Message, Readouts, Waveform
 from mocostream.gadgets.mrd.header import HEADER_SETTINGS, SETTING
-from mocostream.gadgets.mrd.records import COUNTER_NAMES, Flag, flagged
+from mocostream.gadgets.mrd.records import COUNTER_NAMES, TICKS_PER_DAY, Flag, flagged
 
 KEPT_NUMBERS = re.compile(
     r"acquisitionSystemInformation/(systemFieldStrength_T|relativeReceiverNoiseBandwidth|receiverChannels)"
@@ -72,8 +72,8 @@ def _anonymous_waveform(waveform: Waveform, start: int) -> Waveform:
 
 
 def _from_start(stamps: np.ndarray, start: int) -> np.ndarray:
-    """Siemens' stamps start over at midnight, after this many ticks."""
-    day, stamps = 86400 * 400, stamps.astype(np.int64)
+    """Count stamps from `start`, across midnight, where they start over."""
+    day, stamps = TICKS_PER_DAY, stamps.astype(np.int64)
     return np.where(start - stamps > day // 2, stamps + day - start, stamps - start).clip(0)
 
 

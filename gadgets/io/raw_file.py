@@ -7,13 +7,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.gadgets.io import heap
 from mocostream.gadgets.io.hdf5 import new_hdf5
 from mocostream.gadgets.io.wire import sized_head
 from mocostream.gadgets.messages import Header, Message, Readouts
-from mocostream.gadgets.mrd.records import READOUT_HEAD
+from mocostream.gadgets.mrd.records import READOUT_HEAD, check_size
 from mocostream.gadgets.mrd.waveforms import WAVEFORM_HEAD, Waveform
 
 GROUP = "dataset"
@@ -74,14 +73,6 @@ def read_waveforms(group: h5py.Group) -> Iterator[Waveform]:
             head = heads[index, ...]
             samples = np.frombuffer(row, dtype).astype(np.uint32)
             yield Waveform(head, samples.reshape(head["channels"], head["number_of_samples"]))
-
-
-def check_size(coils: int, samples: int) -> None:
-    if coils > limits.COILS or samples > limits.SAMPLES:
-        raise Refusal(
-            f"a readout has {coils} coils and {samples} samples; "
-            f"the limits are {limits.COILS} and {limits.SAMPLES}"
-        )
 
 
 def stacked(rows: list[memoryview], dtype: np.dtype, shape: tuple[int, int], first: int) -> np.ndarray:

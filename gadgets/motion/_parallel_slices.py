@@ -9,6 +9,7 @@ from mocostream.core.fourier import centred
 from mocostream.core.motion.head.blades import OUTLINE_RADIUS, StackBlades
 from mocostream.core.shots import ShotKind
 from mocostream.gadgets.messages import Key, Shot
+from mocostream.gadgets.mrd.records import stated_axes
 
 NOISE_FLOOR = 1e-3
 """The noise counts as at least this share of the signal near the centre of k-space."""
@@ -24,13 +25,14 @@ class ParallelSlices:
 
     def __init__(self, first: Shot, widest_spacing: float) -> None:
         self._first, self._widest_mm = first, widest_spacing * first.view.thickness_mm + 1e-3
+        self._axes = stated_axes(first.view.head)
         self.heights_mm: dict[Key, float] = {}
         self.unit = 0.0
         """The folded values count in this multiple of the samples, which is about their noise."""
 
     @property
     def are_placed(self) -> bool:
-        axes, view = _axes(self._first), self._first.view
+        axes, view = self._axes, self._first.view
         upright = (
             np.allclose(axes @ axes.T, np.eye(3), atol=1e-2) and np.isfinite(view.head["position"]).all()
         )
@@ -45,8 +47,8 @@ class ParallelSlices:
         ours, theirs = self._first.view, shot.view
         if (ours.grid, ours.thickness_mm) != (theirs.grid, theirs.thickness_mm):
             return False
-        sideways = _axes(shot)[:2] @ (theirs.head["position"] - ours.head["position"])
-        return np.allclose(_axes(shot), _axes(self._first), atol=1e-3) and bool(
+        sideways = stated_axes(theirs.head)[:2] @ (theirs.head["position"] - ours.head["position"])
+        return np.allclose(stated_axes(theirs.head), self._axes, atol=1e-3) and bool(
             (abs(sideways) < SAME_PLACE_MM).all()
         )
 
@@ -58,7 +60,7 @@ class ParallelSlices:
         return np.allclose(ours.grid.fov_mm, theirs.grid.fov_mm, rtol=1e-3)
 
     def add(self, shot: Shot) -> None:
-        self.heights_mm[shot.key] = float(_axes(self._first)[2] @ shot.view.head["position"])
+        self.heights_mm[shot.key] = float(self._axes[2] @ shot.view.head["position"])
 
     def can_stack(self, shots: Sequence[Shot]) -> bool:
         """Tell from the first repetition whether the slices show one object, and set `unit` by it."""
@@ -96,7 +98,3 @@ class ParallelSlices:
 
     def _gaps_mm(self) -> np.ndarray:
         return np.diff(sorted(self.heights_mm.values()))
-
-
-def _axes(shot: Shot) -> np.ndarray:
-    return np.stack([shot.view.head[name] for name in ("read_dir", "phase_dir", "slice_dir")]).astype(float)

@@ -4,8 +4,12 @@ from enum import IntFlag
 
 import numpy as np
 
+from mocostream.core import limits
+from mocostream.core.errors import Refusal
+
 TICK_S = 2.5e-3
 """Siemens counts in this unit from midnight, and most other producers follow it."""
+TICKS_PER_DAY = round(86400 / TICK_S)
 
 COUNTERS = np.dtype(
     [
@@ -87,3 +91,17 @@ def counter(heads: np.ndarray, name: str) -> np.ndarray:
     if name.startswith("user_"):
         return heads["idx"]["user"][..., int(name[-1])].astype(int)
     return heads["idx"][name].astype(int)
+
+
+def stated_axes(head: np.ndarray) -> np.ndarray:
+    """Give the (3, 3) rows `read_dir`, `phase_dir` and `slice_dir` of one readout."""
+    return np.stack([head[name] for name in ("read_dir", "phase_dir", "slice_dir")]).astype(float)
+
+
+def check_size(coils: int, samples: int) -> None:
+    """Refuse a readout that is beyond the limits."""
+    if coils > limits.COILS or samples > limits.SAMPLES:
+        raise Refusal(
+            f"a readout has {coils} coils and {samples} samples; "
+            f"the limits are {limits.COILS} and {limits.SAMPLES}"
+        )

@@ -9,8 +9,8 @@ from mocostream.core.coils.prewhitening import sound_noise, whitening
 from mocostream.gadgets.base import Gadget
 from mocostream.gadgets.messages import Header, Message, Noise, Notice, Readouts
 from mocostream.gadgets.mrd.header import number
-from mocostream.gadgets.mrd.records import Flag, flagged
-from mocostream.gadgets.sorting.screening import check_size, has_block_of_zeros, image_data, kept_samples
+from mocostream.gadgets.mrd.records import Flag, check_size, flagged
+from mocostream.gadgets.sorting.screening import has_block_of_zeros, image_data, kept_samples
 
 FEWEST_SAMPLES = 32
 SAMPLES_PER_COIL = 10
@@ -65,7 +65,7 @@ class WhitenNoise(Gadget):
             if not isinstance(message, Readouts) or header is None:
                 yield message
                 continue
-            check_size(message)
+            check_size(*message.data.shape[1:])
             if (damaged := has_block_of_zeros(message.data)).any():  # whitening would hide the block
                 message = replace(message, data=np.where(damaged[:, None, None], 0, message.data))
             heads, coils = message.heads, message.data.shape[1]

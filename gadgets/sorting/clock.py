@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mocostream.gadgets.mrd.records import TICK_S
+from mocostream.gadgets.mrd.records import TICK_S, TICKS_PER_DAY
 
-TICKS_PER_DAY = 34_560_000
 LONGEST_PAUSE_S = 10
 """No sequence waits longer than this between most of its readouts; stamps that seem to are microseconds."""
 

@@ -7,11 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from mocostream.core import limits
-from mocostream.core.errors import Refusal
 from mocostream.gadgets.messages import Readouts
 from mocostream.gadgets.mrd.header import Header, number
-from mocostream.gadgets.mrd.records import LINE, Flag, counter, flagged
+from mocostream.gadgets.mrd.records import LINE, Flag, check_size, counter, flagged
 from mocostream.gadgets.sorting.unsupported import check_flags
 
 NOT_IMAGE_DATA = (
@@ -83,15 +81,6 @@ def image_data(readouts: Readouts, header: Header) -> np.ndarray:
     return wanted
 
 
-def check_size(readouts: Readouts) -> None:
-    _, coils, samples = readouts.data.shape
-    if coils > limits.COILS or samples > limits.SAMPLES:
-        raise Refusal(
-            f"a readout of {coils} coils and {samples} samples is beyond the limit of "
-            f"{limits.COILS} coils and {limits.SAMPLES} samples"
-        )
-
-
 def stretches(*columns: np.ndarray) -> Iterator[slice]:
     """Give the longest slices within which no column changes."""
     table = np.array(columns)
@@ -109,7 +98,7 @@ def screen(readouts: Readouts, header: Header, earlier: int) -> Iterator[Lines |
 
     `earlier` is the number of image readouts that have come before these.
     """
-    check_size(readouts)
+    check_size(*readouts.data.shape[1:])
     check_flags(readouts.heads)
     rows = np.flatnonzero(image_data(readouts, header))
     heads = readouts.heads.take(rows)

@@ -18,13 +18,11 @@ from mocostream.gadgets.io.image_record import ImageRecord, parse_meta
 from mocostream.gadgets.io.wire import Id, Skipped, Text, WireMessage
 from mocostream.gadgets.io.wire_source import CutOff
 from mocostream.gadgets.messages import Header, Message, Notice, Readouts, Waveform
-from mocostream.gadgets.mrd.records import Flag, flagged
+from mocostream.gadgets.mrd.records import TICK_S, Flag, flagged
 from mocostream.tools.live.link import PARAMETERS_READ
 from mocostream.tools.live.settings import Settings
 
 CONNECT_S = 10
-TICK_S = 0.0025
-"""This is the unit of `acquisition_time_stamp`. The format leaves it open; this is Siemens's."""
 LONGEST_PAUSE_S = 60
 ERROR_LINE = re.compile(r"(?:\[.*?\] )?(?:ERR(?:OR)?|CRITICAL)\b:?(.*)", re.DOTALL)
 WARNING_LINE = re.compile(r"(?:WRN|WARNING)\b:?(.*)", re.DOTALL)

@@ -6,12 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mocostream.gadgets.io.formats.poses import HEAD, MEASURES
 from mocostream.gadgets.io.wire import Text
 from mocostream.gadgets.messages import EndOfImage, Key, Motion
 from mocostream.tools.live.link import log_line
-
-IN_PLANE = ("shift_x_mm", "shift_y_mm", "rotation_deg", "weight")
-OF_HEAD = ("head_x_mm", "head_y_mm", "head_z_mm", "head_rx_deg", "head_ry_deg", "head_rz_deg")
 
 
 def poses(motion: Motion) -> list[dict[str, float]]:
@@ -42,12 +40,12 @@ class PoseLines:
 
 
 def _in_plane(motion: Motion) -> list[dict[str, float]]:
-    return _rows(IN_PLANE, motion.poses[:, :2], np.degrees(motion.poses[:, 2]), motion.weights)
+    return _rows(MEASURES, motion.poses[:, :2], np.degrees(motion.poses[:, 2]), motion.weights)
 
 
 def _of_head(motion: Motion) -> list[dict[str, float]]:
     head = motion.head_poses
-    return [] if head is None else _rows(OF_HEAD, head[:, :3], np.degrees(head[:, 3:]))
+    return [] if head is None else _rows(HEAD, head[:, :3], np.degrees(head[:, 3:]))
 
 
 def _rows(names: tuple[str, ...], *columns: np.ndarray) -> list[dict[str, float]]:

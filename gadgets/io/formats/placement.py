@@ -3,13 +3,14 @@
 import numpy as np
 
 from mocostream.gadgets.messages import View
+from mocostream.gadgets.mrd.records import stated_axes
 
 UNORIENTED = "the raw data gives no orientation, so left, right, front and back are unknown"
 
 
 def is_oriented(view: View) -> bool:
     """Tell whether the directions that the image needs are at right angles and of unit length."""
-    axes = _stated_axes(view)[: len(view.output.shape)]
+    axes = stated_axes(view.head)[: len(view.output.shape)]
     upright = np.allclose(axes @ axes.T, np.eye(len(axes)), atol=1e-2)
     return upright and bool(np.isfinite(view.head["position"]).all())
 
@@ -18,7 +19,7 @@ def patient_axes(view: View) -> np.ndarray:
     """Rows x, y, z: unit vectors in the patient's left, posterior, superior. Unoriented images are axial."""
     if not is_oriented(view):
         return np.eye(3)
-    read, phase, across = _stated_axes(view)
+    read, phase, across = stated_axes(view.head)
     read, phase = read / np.linalg.norm(read), phase - read * (read @ phase) / (read @ read)
     phase /= np.linalg.norm(phase)
     normal = np.cross(read, phase)
@@ -37,7 +38,3 @@ def voxel_to_patient(view: View) -> np.ndarray:
     affine[:3, :3] = patient_axes(view).T * voxel_mm(view)
     affine[:3, 3] = np.nan_to_num(view.head["position"]) - affine[:3, :3] @ centre
     return affine
-
-
-def _stated_axes(view: View) -> np.ndarray:
-    return np.stack([view.head[name] for name in ("read_dir", "phase_dir", "slice_dir")]).astype(float)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mocostream.gadgets.messages import Header
-from mocostream.gadgets.sorting.clock import TICKS_PER_DAY
+from mocostream.gadgets.mrd.records import TICKS_PER_DAY
 from support.dialects import Dialect, Protocol, header, readouts, stream
 from support.sorted_shots import accumulated, shots_in
 
