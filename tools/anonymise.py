@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 from mocostream.core.errors import Refusal
-from mocostream.tools.console import ForceOption
+from mocostream.tools.console import ForceOption, GroupOption, NoiseOption, RawArgument, SequenceOption
 
 
 def command(
-    raw: Annotated[Path, typer.Argument(help="Raw data in any format that replay reads.")],
+    raw: RawArgument,
     output: Annotated[Path, typer.Argument(help="The copy, as ISMRMRD: NAME.h5.")],
-    noise: Annotated[Path | None, typer.Option(help="A raw file whose noise goes into the copy.")] = None,
-    group: Annotated[str | None, typer.Option(help="Which scan to copy, if RAW holds several.")] = None,
-    sequence: Annotated[Path | None, typer.Option(help="The Pulseq .seq file that the scan ran.")] = None,
+    noise: NoiseOption = None,
+    group: GroupOption = None,
+    sequence: SequenceOption = None,
     force: ForceOption = False,
 ) -> None:
     """Copy a scan to ISMRMRD without names, dates, numbers of records, or free text."""

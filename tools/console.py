@@ -11,6 +11,7 @@ from contextlib import suppress
 from enum import StrEnum
 from importlib.util import LazyLoader, find_spec, module_from_spec
 from io import TextIOWrapper
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -35,6 +36,14 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="GADGET.PARAMETER=VALUE", help="Change one setting; may be repeated."),
 ]
+RawArgument = Annotated[
+    Path, typer.Argument(help="Raw data: ISMRMRD, MRD version 2 or Siemens .dat; - is a pipe.")
+]
+NoiseOption = Annotated[Path | None, typer.Option(help="A raw file that holds the noise measurement.")]
+GroupOption = Annotated[
+    str | None, typer.Option(help="If RAW holds several scans: the HDF5 group, or the number in a .dat file.")
+]
+SequenceOption = Annotated[Path | None, typer.Option(help="The Pulseq .seq file that the scan ran.")]
 DeviceOption = Annotated[Device, typer.Option(help="Where to compute; auto takes a working GPU.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace existing outputs.")]
 

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mocostream.core.errors import Refusal
-from mocostream.tools.console import ForceOption, SetOption, warn
+from mocostream.tools.console import (
+    ForceOption,
+    GroupOption,
+    NoiseOption,
+    RawArgument,
+    SequenceOption,
+    SetOption,
+    warn,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,14 +29,14 @@ PLOTTED_READOUTS = 2000
 
 
 def command(
-    raw: Annotated[Path, typer.Argument(help="ISMRMRD raw data: HDF5, an MRD stream file, or - for a pipe.")],
+    raw: RawArgument,
     plot: Annotated[
         Path | None, typer.Option(help="A .png, .svg or .pdf file for the first image's trajectory.")
     ] = None,
     settings: SetOption = None,
-    noise: Annotated[Path | None, typer.Option(help="A raw file that holds the noise measurement.")] = None,
-    group: Annotated[str | None, typer.Option(help="The HDF5 group, if RAW holds several scans.")] = None,
-    sequence: Annotated[Path | None, typer.Option(help="The Pulseq .seq file that the scan ran.")] = None,
+    noise: NoiseOption = None,
+    group: GroupOption = None,
+    sequence: SequenceOption = None,
     force: ForceOption = False,
 ) -> None:
     """Print how a raw file is understood. --set takes the parameters of accumulate_shots."""
@@ -41,7 +49,7 @@ def command(
         raise Refusal(f"{plot}: a plot is a .png, .svg or .pdf file")
     gadgets = load_chain("sense", settings or []).gadgets
     conventions = next(gadget for gadget in gadgets if isinstance(gadget, Conventions))
-    with staged([plot] if plot else [], input_files(raw, noise), force) as paths:
+    with staged([plot] if plot else [], input_files(raw, noise, sequence), force) as paths:
         with open_raw(raw, noise, group, sequence) as scan, naming(raw):
             shots = _report(scan, conventions)
         for path in paths:

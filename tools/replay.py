@@ -11,6 +11,10 @@ from mocostream.tools.console import (
     Device,
     DeviceOption,
     ForceOption,
+    GroupOption,
+    NoiseOption,
+    RawArgument,
+    SequenceOption,
     SetOption,
     run_app,
 )
@@ -19,9 +23,7 @@ FileOption = Path | None
 
 
 def command(
-    raw: Annotated[
-        Path, typer.Argument(help="Raw data: ISMRMRD, MRD version 2 or Siemens .dat; - is a pipe.")
-    ],
+    raw: RawArgument,
     chain: ChainOption = "rigid",
     output: Annotated[
         FileOption,
@@ -41,12 +43,9 @@ def command(
     settings: SetOption = None,
     device: DeviceOption = Device.AUTO,
     threads: Annotated[int | None, typer.Option(min=1, help="Cores to use; the default is all.")] = None,
-    noise: Annotated[FileOption, typer.Option(help="A raw file that holds the noise measurement.")] = None,
-    group: Annotated[
-        str | None,
-        typer.Option(help="If RAW holds several scans: the HDF5 group, or the number in a .dat file."),
-    ] = None,
-    sequence: Annotated[FileOption, typer.Option(help="The Pulseq .seq file that the scan ran.")] = None,
+    noise: NoiseOption = None,
+    group: GroupOption = None,
+    sequence: SequenceOption = None,
     poses: Annotated[
         FileOption, typer.Option(help="A CSV file of poses, used in place of the tracker's.")
     ] = None,
