@@ -26,13 +26,9 @@ def _is_array(value: object) -> bool:
 
 
 def _parts(value: Any) -> Sequence[Any] | None:
-    return (
-        list(vars(value).values())
-        if isinstance(value, Batchable)
-        else value
-        if type(value) is tuple
-        else None
-    )
+    if isinstance(value, Batchable):
+        return list(vars(value).values())
+    return value if type(value) is tuple else None
 
 
 def _leaves(value: Any) -> list[Any]:

@@ -19,9 +19,7 @@ def tissue(truth: Array) -> Array:
 
 
 def rescaled(image: Array, truth: Array, region: Array | None = None) -> Array:
-    """Give `image` times the one factor that brings it nearest to `truth` in `region`, by default
-    the tissue.
-    """
+    """Scale `image` to fit `truth` by least squares in `region`, by default the tissue."""
     region = tissue(truth) if region is None else region
     return image * ratio((image * truth)[region].sum(), (image**2)[region].sum())
 

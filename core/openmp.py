@@ -4,9 +4,11 @@ import os
 import sys
 
 ON_MACOS = {"KMP_DUPLICATE_LIB_OK": "TRUE", "OMP_NUM_THREADS": "1"}
-"""Their wheels each bring LLVM's OpenMP. The second copy aborts unless it is allowed, and the two can
-crash once either starts threads (mind-inria/mri-nufft#333, pytorch/pytorch#155201). The chains need none:
-they run both libraries on one thread for each core."""
+"""The wheels of both libraries bring LLVM's OpenMP, and the second copy aborts unless it is allowed.
+
+The two can crash once either starts threads (mind-inria/mri-nufft#333, pytorch/pytorch#155201). The chains
+need none: they run both libraries on one thread for each core.
+"""
 
 
 def allow_two_runtimes() -> None:

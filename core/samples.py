@@ -101,10 +101,9 @@ class Samples(Batchable):
         residue: Array | None = None,
         line_weights: np.ndarray | None = None,
     ) -> "Samples":
-        """Undo W: take off `residue`, divide by the lines' `gains`, and count shots and lines by their
-        weights.
+        """Undo W: take off `residue`, divide by the lines' `gains`, and weight the shots and the lines.
 
-        They are (shot, line, sample), (shot, line), (shot,) and (line,).
+        `weights` is (shot,), `gains` (shot, line), `residue` (shot, line, sample) and `line_weights` (line,).
         """
         xp, data = namespace(self.data), self.data
         if residue is not None:

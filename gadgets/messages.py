@@ -54,9 +54,9 @@ class Readouts:
     heads: np.ndarray
     """Each readout has one `records.READOUT_HEAD`."""
     data: np.ndarray
-    """They are (readout, coil, sample) complex64."""
+    """The samples are (readout, coil, sample) complex64."""
     trajectory: np.ndarray
-    """They are (readout, sample, column) float32 in the producer's units; it may have no columns."""
+    """The trajectory is (readout, sample, column) float32 in the producer's units, and may be empty."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +64,7 @@ class Noise:
     """The readouts after this message were whitened: each sample's noise has variance 1."""
 
     colouring: np.ndarray
-    """This (coil, coil) complex64 inverse of the prewhitening turns whitened channels back into the coils
-    as received.
-    """
+    """This (coil, coil) complex64 matrix undoes the prewhitening, and gives the coils as received."""
 
 
 class Key(NamedTuple):
@@ -115,13 +113,11 @@ class Shot:
     expected: int | None
     """The image will have this many shots, where the scan says so."""
     data: Array
-    """They are (channel, line, sample) complex64. A sample is the sum of image * exp(-2 pi i k.x)."""
+    """The samples are (channel, line, sample) complex64, each the sum of image * exp(-2 pi i k.x)."""
     k: Array
-    """They are (line, sample, axis) float32, components x, y[, z]."""
+    """The positions are (line, sample, axis) float32, with the components x, y[, z]."""
     measured: Array
-    """They are (line, sample) float32: 1 for a measured sample, 0 for a missing one, between for a
-    doubtful one.
-    """
+    """The mask is (line, sample) float32: 1 if measured, 0 if missing, and between if doubtful."""
     noise: float
     """This is the standard deviation of one complex sample's noise, measured or estimated."""
     colouring: Array
@@ -129,7 +125,7 @@ class Shot:
     blade: BladeGeometry | None = None
     """Set if the shot is a blade; `k` then equals `blade.k()`."""
     maps: Array | None = None
-    """They are (channel, *view.grid.shape) sensitivities, for shots whose channels are not combined."""
+    """The coil sensitivities are (channel, *view.grid.shape), for shots that are not combined."""
     spread: float = 0
     """Coils and phase had spread each line of a combined blade over this share of its half width."""
 
@@ -163,14 +159,11 @@ class Status(Enum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Motion:
-    """This is the estimate for the first n shots of an image.
-
-    It follows those shots and replaces earlier ones.
-    """
+    """This is the estimate for an image's first n shots. It follows them, and replaces earlier ones."""
 
     key: Key
     poses: np.ndarray
-    """They are (n, 3) shift x, shift y, rotation: tissue at u in the reference lies at R u + shift."""
+    """The poses are (n, 3) shift x, shift y, rotation: tissue at u in the reference lies at R u + shift."""
     weights: np.ndarray
     """Each of the n shots counts this much, from 0 to 1."""
     reference: int = 0
@@ -199,10 +192,7 @@ class Motion:
         return Motion(key=key, poses=np.zeros((shots, 3)), weights=np.ones(shots), status=status)
 
     def undone(self) -> "Motion":
-        """Give this estimate without its motion.
-
-        A residue holds only for the poses that it was found with.
-        """
+        """Give this estimate without its motion, and so without a residue that was found with that."""
         moved = self.model is not None or self.poses.any()
         head_poses = None if self.head_poses is None else 0 * self.head_poses
         residue = None if moved else self.residue
@@ -240,7 +230,7 @@ class Image:
     view: View
     series: Series
     pixels: np.ndarray
-    """They are (*view.output.shape): float32 magnitudes, or complex64 with `recover.complex`."""
+    """The pixels are (*view.output.shape): float32 magnitudes, or complex64 with `recover.complex`."""
     kspace: Samples | None = None
     """With `recover.kspace`, these are the image's samples with their motion undone, on the host."""
     motion: Motion | None = None

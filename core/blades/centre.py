@@ -11,7 +11,7 @@ from mocostream.core.fourier import centred, to_image
 from mocostream.core.grid import Grid
 
 LARGEST_RADIUS = 16
-"""It counts lines. Wider blades add little to a coarse image but time."""
+"""The disc's radius is at most this many lines. Wider blades add little to a coarse image but time."""
 
 
 @lru_cache(64)

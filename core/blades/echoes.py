@@ -11,9 +11,7 @@ from mocostream.core.shots import Timing
 LEAST_SPREAD = 0.05
 """This ridge holds the rate near 0 in a centric order, where the lines at +k and -k say nothing about it."""
 CONTRAST_TOLERANCE = 0.4
-"""Where the signal has changed by this many e-foldings since the echo time, tissues differ visibly
-in theirs.
-"""
+"""Tissues differ visibly once the signal has changed by this many e-foldings since the echo time."""
 LEAST_WEIGHT = 0.02
 LEAST_ASYMMETRY = 0.1
 """With less of the echo times' variance between +k and -k, the rate would creep up from blade to blade."""
@@ -51,9 +49,7 @@ def decay_terms(echoes: tuple[float, ...]) -> np.ndarray:
 
 
 def _line_powers(data: Array, measured: Array) -> tuple[np.ndarray, np.ndarray]:
-    """Give the energy of each line away from its centre, and its number of samples, as far as both +k
-    and -k are.
-    """
+    """Give each line's energy away from its centre, and its count of samples that also have their -k."""
     xp, (lines, samples) = namespace(data), data.shape[-2:]
     first, middle, near = 1 - lines % 2, samples // 2, (lines + 1) // 2
     far = min(max(samples // 4, lines), samples - 1 - middle)

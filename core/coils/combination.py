@@ -41,9 +41,7 @@ COHERENT = 0.75
 ABRUPT_SHARE = 0.002
 """Phase counts as abrupt if it cancels below `COHERENT` over this share of the tissue's energy."""
 OWN_PHASE_SHARE = 0.02
-"""Each blade has a phase of its own if the first one's makes the second more abrupt, and more so
-than this.
-"""
+"""Blades have phases of their own if the first one's leaves more than this share of the second abrupt."""
 PLANE = (-2, -1)
 
 
@@ -119,8 +117,7 @@ def object_phase(data: Array, *, blade: BladeGeometry) -> ObjectPhase:
     magnitude = root_sum_of_squares(coils, 1)[:, None]
     directions, tissue = ratio(coils, magnitude), ratio(magnitude, magnitude + 0.1)
 
-    # Each start is the direction of some tissue, or the principal one. The one with the least blind spot
-    # wins.
+    # Each start is the direction of some tissue, or the principal one. The least blind one wins.
     principal = xp.linalg.eigh((directions * magnitude) @ directions.conj().swapaxes(1, 2))[1][..., -1:]
     height, width = disc.geometry.grid.shape
     places = [round(height * y) * width + round(width * x) for y in (0.3, 0.5, 0.7) for x in (0.3, 0.5, 0.7)]

@@ -26,7 +26,7 @@ RIDGE = 1e-3
 @dataclass(frozen=True)
 class FoldedBlade:
     data: Array
-    """These (channel, line, sample) values are zero except on every `step`-th line from `first_line`"""
+    """These (channel, line, sample) values are zero except on every `step`-th line from `first_line`."""
     geometry: BladeGeometry
     first_line: int
     step: int

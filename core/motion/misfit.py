@@ -47,9 +47,7 @@ class Misfit(Batchable):
 
     @property
     def agree(self) -> bool:
-        """The shots agree if they differ no more than a still scan's do, or by little more than
-        their noise.
-        """
+        """The shots agree if they differ as a still scan's do, or by little more than their noise."""
         return bool(self.relative < self.usual or self.residual < 2 * self.noise)
 
     @property

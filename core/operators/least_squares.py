@@ -21,14 +21,8 @@ class LeastSquares:
     def __init__(
         self, grid: Grid, encoding: LinearOperator, data: Array, k: Array, mask: Array, batch: int = 0
     ) -> None:
-        self.grid, self.encoding, self.data, self.k, self.mask, self.batch = (
-            grid,
-            encoding,
-            data,
-            k,
-            mask,
-            batch,
-        )
+        self.grid, self.encoding, self.batch = grid, encoding, batch
+        self.data, self.k, self.mask = data, k, mask
         self.density_compensation = density_compensation(grid, k, mask, batch)
         """It is shaped like `mask`, and 1 for a lone sample."""
         self.weights = namespace(k).expand_dims(self.density_compensation / prod(grid.shape), batch)

@@ -35,9 +35,7 @@ class _Texture:
 
 
 class Head:
-    """It has scalp, fat, skull, fluid, a folded cortex, deep nuclei, ventricles, eyes and one small
-    lesion.
-    """
+    """A head has scalp, fat, skull, fluid, a folded cortex, deep nuclei, ventricles, eyes and a lesion."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         self._half_axes = rng.uniform((74, 90, 78), (82, 98, 86)).tolist()
@@ -46,9 +44,7 @@ class Head:
         self._textures = [_Texture(rng, width_mm) for width_mm in (20, 20, 4.2, 3.5)]
 
     def plane(self, z: float, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the (tissue, y, x) share of each tissue at the height z, and the (y, x) share of the
-        brain.
-        """
+        """Return the (tissue, y, x) shares of the tissues at the height z, and the (y, x) share of brain."""
         across = (np.arange(size, dtype=np.float32) - size // 2) * (VIEW_MM / size)
         sway, bulge, folds, grain = (texture.plane(z, across) for texture in self._textures)
         x, y = across + 1.2 * sway, across[:, None] + 1.2 * bulge

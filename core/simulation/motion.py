@@ -14,9 +14,7 @@ def _peaking_at_one(curves: np.ndarray) -> np.ndarray:
 
 
 def arma_curves(rng: np.random.Generator, shots: int) -> np.ndarray:
-    """Give (shot, 3) slow drifts that peak at 1: noise under a binomial filter, summed with a
-    leak of 0.001.
-    """
+    """Give (shot, 3) slow drifts that peak at 1: binomially filtered noise, summed with a leak of 0.001."""
     leak = 0.999 ** np.arange(shots)
     response = np.convolve([1, 6, 15, 20, 15, 6, 1], leak)
     return _peaking_at_one(
@@ -52,8 +50,9 @@ def _peaking_at(fields: np.ndarray, peak: float) -> np.ndarray:
 
 
 def breathing_fields(rng: np.random.Generator, shots: int, size: int, peak_px: float) -> np.ndarray:
-    """Give (shot, 2, y, x) fields in pixels: a push along y that fades outward, with hysteresis; 4.3
-    shots a breath.
+    """Give (shot, 2, y, x) fields in pixels: a push along y that fades outward, with hysteresis.
+
+    A breath takes 4.3 shots on average.
     """
     x, y = Grid((size, size), (1, 1)).positions()
     push, lag = smooth_noise(rng, 4, (size, size), 1.1).reshape(2, 2, size, size) * 0.12

@@ -68,9 +68,7 @@ class Protocol:
     motion: Movement = "jerky"
     """`arma` and `jerky` move between repetitions, `restless` at any time, and `between_passes` once."""
     shift_px: float = 6
-    """This is the largest shift along each axis or, for breathing and a heartbeat, the largest
-    displacement.
-    """
+    """This is the largest shift along each axis, or the largest displacement of a deformation."""
     rotation_deg: float = 6
     stray_shots: tuple[int, ...] = ()
     """These shots see another slice, as after through-plane motion."""

@@ -23,9 +23,7 @@ AIR_LEVEL = 0.5
 class SimulatedScan:
     protocol: Protocol
     data: np.ndarray
-    """The samples are (slice, shot, coil, line, sample) complex64, with the lines in their order in
-    k-space.
-    """
+    """The samples are (slice, shot, coil, line, sample) complex64, with the lines in k-space order."""
     k: np.ndarray
     """The nominal positions are (shot, line, sample, 2), in cycles/mm."""
     noise: np.ndarray | None

@@ -7,9 +7,7 @@ from mocostream.core.simulation.schedule import Schedule
 from mocostream.core.simulation.tissues import FAT, TISSUES, echo_amplitudes
 
 RANK_TOLERANCE = 1e-3
-"""This is the share of the signal that may be lost to save Fourier transforms; the NUFFT is about as
-exact.
-"""
+"""This share of the signal may be lost to save Fourier transforms; the NUFFT is about as exact."""
 
 
 def line_amplitudes(protocol: Protocol, schedule: Schedule, is_first: bool = False) -> np.ndarray:

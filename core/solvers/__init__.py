@@ -1,1 +1,1 @@
-"""Conjugate gradients, ADMM, L-BFGS and the proximal maps of the priors."""
+"""Conjugate gradients, ADMM, FISTA, L-BFGS, the proximal maps of the priors and a Wiener filter."""

@@ -74,9 +74,7 @@ def _shrink_levels(image: Array, threshold: Array, levels: int, batch: int) -> A
 
 
 def shrink_wavelets(image: Array, threshold: Array, iteration: int, levels: int = 3, batch: int = 0) -> Array:
-    """Soft-threshold the wavelet details of a float32 or complex64 image, with cycle spinning by
-    iteration.
-    """
+    """Soft-threshold the wavelet details of a float32 or complex64 image; `iteration` spins the cycle."""
     xp, shape = namespace(image), image.shape[batch:]
     axes = tuple(range(-len(shape), 0))
     if any(margins := [-size % 2**levels for size in shape]):

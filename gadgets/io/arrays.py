@@ -20,14 +20,10 @@ Sampling = Literal["blades", "radial", "cartesian"]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Circumstances:
-    """This is what a scanner records about a scan beyond its samples. The defaults stand in for bare
-    arrays.
-    """
+    """A scanner records this about a scan beyond its samples. The defaults serve bare arrays."""
 
     seconds: np.ndarray | None = None
-    """Each (slice, shot, line) was taken at this time. Without it they go shot by shot, and have no
-    stamps.
-    """
+    """Each (slice, shot, line) was taken at this time. By default they go shot by shot, without stamps."""
     thickness_mm: float = 5.0
     spacing_mm: float = 5.0
     axes: np.ndarray = field(default_factory=lambda: np.eye(3))

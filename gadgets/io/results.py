@@ -18,9 +18,7 @@ VERDICTS_BY_SEVERITY = ("", "still", "corrected", "doubtful", "uncorrected")
 
 
 def series_label(images: Sequence[Image]) -> str:
-    """Give one description for several images: it warns if any does, and claims a correction if
-    any has one.
-    """
+    """Describe several images at once, with a warning if any has one, and a correction if any has one."""
     mildest = min(images, key=lambda image: series_description(image).startswith("NO_MOCO"))
     return series_description(replace(mildest, warnings=max(image.warnings for image in images)))
 
@@ -93,7 +91,7 @@ class Results:
         return sorted({stored.image.series for stored in self._latest.images()})
 
     def series(self, series: Series) -> list[StoredImage]:
-        """Give each image carries every warning that bears on it, even one that came after it."""
+        """Give a series in the order of its keys. Each image carries all its warnings, even later ones."""
         chosen = [stored for stored in self._latest.images() if stored.image.series == series]
         chosen.sort(key=lambda stored: stored.image.key)
         return [replace(stored, image=self._warned(stored.image)) for stored in chosen]

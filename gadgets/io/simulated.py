@@ -10,9 +10,7 @@ from mocostream.gadgets.messages import Message
 
 
 def simulated_messages(scan: SimulatedScan) -> Iterator[Message]:
-    """Yield the scan as its scanner would send it: each echo in its turn, with its time and its slice's
-    place.
-    """
+    """Yield the scan as its scanner would send it: each echo in turn, with its time and its position."""
     protocol, schedule = scan.protocol, scan.schedule
     sequence_ms = {}
     if schedule.preparation:

@@ -19,9 +19,7 @@ MOST_PASSES = 3
 
 
 class ParallelSlices:
-    """These are the slices so far that lie above and below the first. `widest_spacing` counts in
-    thicknesses.
-    """
+    """These slices so far lie above and below the first. `widest_spacing` is in slice thicknesses."""
 
     def __init__(self, first: Shot, widest_spacing: float) -> None:
         self._first, self._widest_mm = first, widest_spacing * first.view.thickness_mm + 1e-3

@@ -35,36 +35,34 @@ class Conventions(Gadget):
     """These are the parameters of `accumulate_shots`."""
 
     shot: Literal["blade", "state", "continuous", "auto"] = "blade"
-    """What forms a shot: a PROPELLER blade; a value of the `phase` counter; with `continuous`, the next
-    256 or so readouts in order of time; or, with `auto`, a blade if the data are blades and else the whole
-    image."""
+    """A shot is a PROPELLER `blade`, a `state` (a value of the `phase` counter), or a `continuous` run.
+
+    Such a run is the next 256 or so readouts. With `auto`, it is a blade, or else the whole image.
+    """
     angle_step_deg: float | None = Field(None, ge=-360, le=360)
     """This is the angle from one blade or spoke to the next, for files that hold no angles."""
     angle_sign: int = Field(1, ge=-1, le=1)
     """This is 1 if `angle_step_deg` turns `read_dir` toward `phase_dir`, -1 if it turns away from it."""
     first_angle_deg: float = Field(0, ge=-360, le=360)
-    """This is the angle of blade 0 from `read_dir` toward `phase_dir`; it is added to angles in
-    the file too.
-    """
+    """Blade 0 lies at this angle from `read_dir` toward `phase_dir`. It adds to angles in the file."""
     blade_counter: BladeCounter = "auto"
-    """This is the counter that numbers the blades. With `none`, every counter of an image keeps its meaning,
-    and
-    `angle_step_deg` advances whenever the lines start over."""
+    """This counter numbers the blades.
+
+    With `none`, all counters keep their meaning, and the angle steps whenever the lines start over.
+    """
     trajectory_scale: float | None = Field(None, ge=1e-9, le=1e9)
-    """This many cycles per metre make one unit of the stored trajectory; by default it follows from
-    the header.
-    """
+    """One unit of the stored trajectory is this many cycles per metre; by default the header tells."""
     readout_oversampling: float | None = Field(None, ge=1, le=8)
-    """The field of view of a readout over that of `reconSpace`; by default it follows from the header."""
+    """A readout's field of view is this many times that of `reconSpace`; by default the header tells."""
     line_step: int | None = Field(None, ge=1, le=16)
-    """The acceleration, for files without a trajectory whose header and line counter hide skipped lines."""
+    """This is the acceleration, for files in which no trajectory, header or line counter shows it."""
     fourier_sign: int | None = Field(None, ge=-1, le=1)
-    """The sign in a sample's exp(+-2 pi i k.x): by default the header's, or else -1. The wrong one turns the
-    image by 180 degrees."""
-    shift_applied: bool = True
-    """This says whether the scanner has already moved the centre of an off-centre field of view to
-    `position`.
+    """This is the sign in a sample's exp(+-2 pi i k.x): by default the header's, or else -1.
+
+    The wrong one turns the image by 180 degrees.
     """
+    shift_applied: bool = True
+    """If true, the scanner has already centred an off-centre field of view on `position`."""
     wait_for_end: bool = False
     """Finish no image before the scan ends. It spares a first image where the limits promise too little."""
 

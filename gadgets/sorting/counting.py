@@ -20,8 +20,10 @@ RUNNING_SPAN = 1.5
 PLACEHOLDER_SHARE = 0.6
 """A limit of the lines beyond this share of the matrix repeats the matrix, and is no width of a blade."""
 LEAST_COVERAGE = 0.4
-"""Full coverage takes pi / 2 x length / width blades (Pipe, MRM 42:963, 1999). A limit below this share of
-them would leave most of k-space empty, so it is no count of blades."""
+"""A limit below this share of the blades that cover k-space is no count of blades.
+
+Full coverage takes pi / 2 x length / width blades (Pipe, MRM 42:963, 1999).
+"""
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,7 @@ class TimedScan:
     pixels: np.ndarray
     wait_s: float
     pose_delays_s: list[float]
-    """These count from the second blade on: the first is the reference, and is known to be a blade
-    only then.
-    """
+    """These begin with the second blade: only then is the first known to be a blade."""
 
 
 @dataclass

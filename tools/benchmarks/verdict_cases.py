@@ -106,9 +106,7 @@ def _outcome(scan: SimulatedScan) -> tuple[Outcome, list[Shot]]:
 
 
 def _error(image: np.ndarray, truth: np.ndarray, brain: np.ndarray) -> float:
-    """Give the NRMSE after Gauss-Newton steps of rigid registration, since a displaced image is
-    not damaged.
-    """
+    """Give the NRMSE after rigid registration by Gauss-Newton, since a displaced image is not damaged."""
     grid = Grid(image.shape, image.shape)
     (x, y), (down, across), pose, moved = grid.positions(), np.gradient(truth), np.zeros(3), image
     design = np.stack([across, down, x * down - y * across, truth], -1)[brain]

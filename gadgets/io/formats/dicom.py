@@ -29,9 +29,7 @@ from mocostream.gadgets.messages import Header, Image, Notice, Series
 
 FILE_NAME = re.compile(f"({'|'.join(Series.__members__).lower()})(_phase)?_\\d{{4,}}\\.dcm")
 BRIGHTEST = 2**15 - 1
-"""This is the stored value of a scan's brightest pixel; it reads alike as a signed and as an
-unsigned number.
-"""
+"""A scan's brightest pixel is stored as this, which reads alike as a signed and an unsigned number."""
 PHASE_SERIES_STEP = 5
 """The phase of complex images is a series of its own, this many numbers above their magnitude."""
 

@@ -31,7 +31,7 @@ class Stack:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Give it along x, y, z."""
+        """The volume has this many voxels along x, y and z."""
         return (*self.images[0].image.view.output.shape[::-1], len(self.images))[:3]
 
     def lies_like(self, other: "Stack") -> bool:

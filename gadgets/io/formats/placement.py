@@ -16,7 +16,7 @@ def is_oriented(view: View) -> bool:
 
 
 def patient_axes(view: View) -> np.ndarray:
-    """Rows x, y, z: unit vectors in the patient's left, posterior, superior. Unoriented images are axial."""
+    """Give the image's x, y and z as rows, in patient coordinates (LPS). Unoriented images are axial."""
     if not is_oriented(view):
         return np.eye(3)
     read, phase, across = stated_axes(view.head)
@@ -27,7 +27,7 @@ def patient_axes(view: View) -> np.ndarray:
 
 
 def voxel_mm(view: View) -> np.ndarray:
-    """Give it along x, y and z."""
+    """Give the size of a voxel along x, y and z."""
     return np.array([*view.output.spacing_mm[::-1], view.thickness_mm or 1][:3])
 
 

@@ -12,9 +12,7 @@ SKIN_DEPTH = 0.25
 
 
 def white_level(image: np.ndarray) -> float:
-    """Return the brightness to show as white. It suits the tissue within, and lets the fat next to the
-    coils clip.
-    """
+    """Return the brightness to show as white. It suits the tissue within, and lets the skin's fat clip."""
     step = max(1, max(image.shape) // 128)
     image = image[::step, ::step]
     body = ndimage.binary_fill_holes(ndimage.uniform_filter(image, 5) > 0.08 * np.percentile(image, 99))

@@ -1,6 +1,4 @@
-"""What the report shows of a whole stack: one verdict, the head's pose over time, and cuts across the
-slices.
-"""
+"""What the report shows of a stack: one verdict, the head's pose over time, and cuts across the slices."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -35,13 +35,13 @@ class Sequence:
     refocusing: np.ndarray
     """So many refocusing pulses have come since the start."""
     excited_s: np.ndarray
-    """(excitation,) times of the pulses' centres."""
+    """The centres of the excitation pulses lie at these (excitation,) times."""
     offsets_mm: np.ndarray
-    """(excitation, 3) from the centre of the field of view to that of the excited slice."""
+    """Each excited slice lies this far (excitation, 3) from the centre of the field of view."""
     labels: Mapping[str, np.ndarray]
     definitions: Mapping[str, Any]
     fov_mm: np.ndarray
-    """(3,)"""
+    """The field of view is (3,)."""
     signature: str
     """The file states this hash of itself; it is empty where there is none."""
     timed: bool

@@ -24,7 +24,7 @@ class Paired(NamedTuple):
     """A noise scan that the scanner made by itself belongs to no ADC event."""
     head: np.ndarray
     data: np.ndarray
-    """(coil, sample)"""
+    """The samples are (coil, sample)."""
 
 
 def paired(runs: Iterator[Readouts], sequence: Sequence) -> Iterator[Paired]:
