@@ -32,9 +32,9 @@ class Chain:
         """Give the chain with the parameters that `changes` gives for each gadget. They are not checked."""
         return replace(self, gadgets=tuple(each.model_copy(update=changes(each)) for each in self.gadgets))
 
-    def with_setting(self, **settings: object) -> "Chain":
-        """Give the chain with these parameters changed in every gadget that has them."""
-        return self.updated(lambda gadget: {name: settings[name] for name, _ in gadget if name in settings})
+    def with_setting(self, kind: type[Gadget], **settings: object) -> "Chain":
+        """Give the chain with these parameters changed in every gadget of one kind."""
+        return self.updated(lambda gadget: settings if isinstance(gadget, kind) else {})
 
     def settings(self) -> list[dict[str, dict[str, Any]]]:
         """Give every parameter of every gadget, in the form of a chain file's `gadgets` section."""

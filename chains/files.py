@@ -14,6 +14,8 @@ from mocostream.gadgets.io.results import Summary
 from mocostream.gadgets.io.sources import STANDARD_INPUT, RawScan, input_files, naming, open_raw
 from mocostream.gadgets.io.staging import Staging
 from mocostream.gadgets.messages import LateReadouts, Message
+from mocostream.gadgets.recon.recover import Recover
+from mocostream.gadgets.sorting.conventions import Conventions
 
 Watcher = Callable[[Message, RawScan], None]
 
@@ -49,7 +51,7 @@ def reconstruct_file(
     """
     wanted, chain = wanted_outputs(raw, chain, outputs), without_exports(chain)
     if any(each.kspace for each in wanted):
-        chain = chain.with_setting(kspace=True)
+        chain = chain.with_setting(Recover, kspace=True)
     inputs = [*input_files(raw, noise, sequence), *protect, *parameter_files(chain)]
     with Staging(inputs, force, job) as staging, closing(prepare(wanted, staging, job)) as results:
         staging.remove(obsolete)
@@ -93,7 +95,7 @@ def run_on_file(
             yield message, scan
         else:
             return
-    patient = chain.with_setting(wait_for_end=True)
+    patient = chain.with_setting(Conventions, wait_for_end=True)
     yield from run_on_file(patient, raw, noise, group, device, threads, sequence)
 
 

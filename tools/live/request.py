@@ -48,7 +48,7 @@ def plan(config: Text | None, parameters: bytes, settings: Settings) -> Plan:
     else:
         chain = _named(name.strip(), theirs, settings)
     if output.pixels == "complex64":
-        chain = chain.with_setting(complex=True)
+        chain = chain.updated(lambda gadget: {"complex": True} if hasattr(gadget, "complex") else {})
     return Plan(chain, output, tuple(key[:80] for key, value in values.items() if value and "." not in key))
 
 
