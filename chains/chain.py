@@ -32,7 +32,7 @@ class Chain:
         """Give the chain with the parameters that `changes` gives for each gadget. They are not checked."""
         return replace(self, gadgets=tuple(each.model_copy(update=changes(each)) for each in self.gadgets))
 
-    def with_setting(self, kind: type[Gadget], **settings: object) -> "Chain":
+    def with_setting(self, kind: type, **settings: object) -> "Chain":
         """Give the chain with these parameters changed in every gadget of one kind."""
         return self.updated(lambda gadget: settings if isinstance(gadget, kind) else {})
 
