@@ -102,6 +102,6 @@ def check_size(coils: int, samples: int) -> None:
     """Refuse a readout that is beyond the limits."""
     if coils > limits.COILS or samples > limits.SAMPLES:
         raise Refusal(
-            f"a readout of {coils} coils and {samples} samples is beyond the limit of "
+            f"a readout of {coils} coils and {samples} samples is beyond the limits of "
             f"{limits.COILS} coils and {limits.SAMPLES} samples"
         )

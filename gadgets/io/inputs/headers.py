@@ -29,7 +29,7 @@ def header_of(tree: Tree) -> Header:
     """Make a header of a tree, whose empty branches are left out."""
     root = Element("ismrmrdHeader", xmlns=NAMESPACE)
     root.extend(child for tag in SECTIONS for child in _elements(tag, tree.get(tag)))
-    return Header(tostring(root, xml_declaration=True))
+    return Header(b'<?xml version="1.0"?>' + tostring(root))
 
 
 def _elements(tag: str, content: object) -> list[Element]:
