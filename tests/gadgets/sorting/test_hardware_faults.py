@@ -180,4 +180,4 @@ def test_noise_is_no_spike_where_its_neighbours_happen_to_be_quiet():
     data[0, 6:9, 20:60] *= 0.05
     data[0, 7, 40] = 2 * power(data).mean() ** 0.5
     data[0, 7] += power(data).mean() ** 0.5
-    assert not len(find_spikes(data, power(data), k, np.ones(2), thorough=False))
+    assert not len(find_spikes(data, power(data), k, np.ones(2), thorough=True))
