@@ -1,6 +1,5 @@
 """`mocostream chains`: what ships, and what a chain does."""
 
-from textwrap import fill
 from typing import Annotated
 
 import typer
@@ -19,12 +18,7 @@ def command(
     from mocostream.tools.list_gadgets import summary
 
     if name is None:
-        typer.echo(
-            "\n".join(
-                fill(f"{each:16}{load_chain(each).summary}", 100, subsequent_indent=" " * 16)
-                for each in shipped_chains()
-            )
-        )
+        typer.echo("\n".join(f"{each:16}{load_chain(each).summary}" for each in shipped_chains()))
         return
     chain = load_chain(name, settings or [])
     typer.echo(yaml.safe_dump({"description": chain.summary}, allow_unicode=True, width=100) + "gadgets:")
