@@ -61,6 +61,8 @@ def scan_from_arrays(
     if noise is not None and (noise.ndim != 2 or len(noise) != coils):
         raise Refusal(f"noise is (coil, sample) with {coils} coils, not {noise.shape}")
     _check_unit(k[0, 0], grid)
+    if sampling == "cartesian":
+        _check_raster(k, grid)
     known = circumstances or Circumstances()
     counter = "segment" if sampling == "blades" else "phase"
     steps = grid.shape[0] if sampling == "cartesian" else lines
@@ -111,6 +113,16 @@ def _check_unit(line: np.ndarray, grid: Grid) -> None:
             raise Refusal(f"k must be in cycles/mm, but seems to be in {name}: divide it by {factor:.6g}")
     if not 1 / 8 < reach < 3:
         raise Refusal(f"k must be in cycles/mm, but it reaches {reach:.3g} times as far as the matrix does")
+
+
+def _check_raster(k: np.ndarray, grid: Grid) -> None:
+    """Cartesian readouts go without their trajectory, so counters must be able to tell all of it."""
+    rows, size = k[..., 1] * grid.fov_mm[0], grid.shape[0]
+    steps = np.rint(rows[..., :1]).clip(-(size // 2), size - 1 - size // 2)
+    if not ((np.diff(k[..., 0]) > 0).all() and abs(rows - steps).max() < 0.05):
+        raise Refusal(
+            "Cartesian lines must run toward +x, at multiples of 1 / fov_mm in y, within the matrix"
+        )
 
 
 def readout_heads(data: np.ndarray, trajectory_columns: int, known: Circumstances) -> np.ndarray:

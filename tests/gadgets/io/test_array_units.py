@@ -5,6 +5,7 @@ import pytest
 
 from mocostream.core.errors import Refusal
 from mocostream.core.grid import Grid
+from mocostream.core.simulation.protocol import Protocol
 from mocostream.gadgets.io.arrays import scan_from_arrays
 
 
@@ -31,3 +32,16 @@ def test_k_in_another_unit_is_refused(fov_mm, unit):
 @pytest.mark.parametrize(("fov_mm", "matrix"), [(64, 64), (65, 64), (256, 128), (240, 48)])
 def test_k_in_cycles_per_mm_passes_at_any_resolution(fov_mm, matrix):
     assert start(fov_mm, 1, matrix).text("encoding/reconSpace/matrixSize/x") == str(matrix)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda k: k * (-1, 1), lambda k: k[..., ::-1], lambda k: np.add(k, (0, 0.5 / 240))],
+    ids=["reversed", "along y", "between rows"],
+)
+def test_cartesian_lines_that_counters_cannot_place_are_refused(change):
+    k = Protocol(matrix=32, sampling="cartesian", shots=1, lines=32).trajectory(np.random.default_rng(0))
+    data, grid = np.ones((1, 1, 1, *k.shape[1:3]), np.complex64), Grid((32, 32), (240, 240))
+    assert list(scan_from_arrays(data, k, grid, sampling="cartesian"))
+    with pytest.raises(Refusal, match="Cartesian lines must"):
+        list(scan_from_arrays(data, change(k), grid, sampling="cartesian"))
