@@ -8,7 +8,7 @@ from mocostream.core.faults.coils import echo_window
 from mocostream.gadgets.messages import Key
 from mocostream.gadgets.sorting.layout import ASK_FOR_ANGLES, Layout
 from mocostream.gadgets.sorting.positions import CounterRaster
-from mocostream.gadgets.sorting.samples import Samples
+from mocostream.gadgets.sorting.samples import DraftShot
 
 ASK_FOR_OVERSAMPLING = "set accumulate_shots.readout_oversampling (2 on most scanners, 1 for none)"
 ASK_FOR_STEPS = (
@@ -42,7 +42,7 @@ class HeaderChecks:
         self._decays: dict[float, tuple[np.ndarray, np.ndarray]] = {}
         self._asymmetries: dict[int, tuple[Key, np.ndarray]] = {}
 
-    def add(self, key: Key, samples: Samples, first: bool) -> None:
+    def add(self, key: Key, samples: DraftShot, first: bool) -> None:
         """Look at a shot, which may be the `first` of its image."""
         kind = self._layout.kind
         if not ((self._counted or self._doubts_view) and samples.has_signal):
@@ -63,7 +63,7 @@ class HeaderChecks:
                 f"readouts, so the field of view may be twice as large: {ASK_FOR_OVERSAMPLING}"
             )
 
-    def _check_reversal(self, key: Key, samples: Samples) -> None:
+    def _check_reversal(self, key: Key, samples: DraftShot) -> None:
         energies = samples.powers.sum(1) * samples.measured.any(1)
         rows = np.argsort(energies)[-min(64, int(np.count_nonzero(energies))) :]
         ranks = np.argsort(np.argsort(samples.times[:, 1]))[rows]
@@ -87,7 +87,7 @@ class HeaderChecks:
                 "ACQ_IS_REVERSE"
             )
 
-    def _edges(self, samples: Samples) -> tuple[float, float] | None:
+    def _edges(self, samples: DraftShot) -> tuple[float, float] | None:
         rows = np.flatnonzero(samples.measured.any(1) & (abs(samples.k[:, 0, 2:]) < 1e-6).all(1))
         steps = np.rint(samples.k[rows, 0, 1] * self._encoding.encoded.fov[1]).astype(int)
         steps = rows - len(samples.k) // 2 if samples.blade else steps
@@ -98,7 +98,7 @@ class HeaderChecks:
             else None
         )
 
-    def _check_cartesian(self, samples: Samples) -> None:
+    def _check_cartesian(self, samples: DraftShot) -> None:
         k, fov = samples.k[:, 0], self._encoding.encoded.fov
         rows = np.flatnonzero(samples.measured.any(1) & (abs(k[:, 2:]) < 1e-6).all(1))
         if not len(rows):
@@ -124,7 +124,7 @@ class HeaderChecks:
             if found := geometry.decays(raster, round(5 * per_line * CARTESIAN_LINES), CARTESIAN_LINES):
                 self._judge(geometry.true_line_step(*found, per_line), 0, CARTESIAN_TOLERANCE)
 
-    def _check_blades(self, samples: Samples) -> None:
+    def _check_blades(self, samples: DraftShot) -> None:
         assert samples.blade
         across, along = samples.blade.grid.fov_mm
         if found := geometry.decays(samples.powers, round(5 * along / across * BLADE_LINES), BLADE_LINES):
@@ -143,7 +143,7 @@ class HeaderChecks:
                 f"the header says: {ASK_FOR_STEPS}"
             )
 
-    def _measure_view(self, samples: Samples) -> None:
+    def _measure_view(self, samples: DraftShot) -> None:
         """A stored trajectory is doubted only if a second sign is there."""
         encoding, raster = self._encoding, self._layout.raster
         skips = raster and raster.lines < 0.6 * raster.grid.shape[0] and encoding.acceleration[0] == 1

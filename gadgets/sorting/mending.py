@@ -8,7 +8,7 @@ from mocostream.core.arrays import energy
 from mocostream.core.faults import coils
 from mocostream.core.faults.spikes import fill_spikes, find_garbage, find_spikes, power
 from mocostream.core.trajectories.resampling import DENSEST_GAPS
-from mocostream.gadgets.sorting.samples import Samples
+from mocostream.gadgets.sorting.samples import DraftShot
 
 EXAMPLES = 8
 """This many shots from before a coil fails teach how to infer it. They cover enough directions."""
@@ -28,7 +28,7 @@ class Mender:
         self._examples: list[coils.Example] = []
         self._shots = self._spikes = self._garbage = 0
 
-    def remove_spikes(self, samples: Samples) -> None:
+    def remove_spikes(self, samples: DraftShot) -> None:
         """Mend the samples in place, and set their `powers`."""
         data = samples.data
         samples.powers = power(data)
@@ -42,7 +42,7 @@ class Mender:
             samples.measured[tuple(fill_spikes(data, spikes, samples.k, self._fov).T)] = 0
             samples.powers[spikes[:, 0]] = power(data[:, spikes[:, 0]])
 
-    def check_coils(self, shots: list[Samples]) -> Iterator[str]:
+    def check_coils(self, shots: list[DraftShot]) -> Iterator[str]:
         """Mend shots that leave together, in place, and name each coil when it is found to have failed."""
         shots = [samples for samples in shots if samples.has_signal]
         if len(self._lost) < 2 or not shots:
@@ -68,7 +68,7 @@ class Mender:
         if self._garbage:
             yield f"left out {self._garbage} readout(s) that a burst of spikes or a corrupt file has drowned"
 
-    def _failures(self, shots: list[Samples]) -> tuple[np.ndarray, np.ndarray]:
+    def _failures(self, shots: list[DraftShot]) -> tuple[np.ndarray, np.ndarray]:
         rows = [np.flatnonzero(samples.measured.any(1)) for samples in shots]
         windows = [coils.echo_window(samples.powers[some]) for samples, some in zip(shots, rows, strict=True)]
         in_time = np.argsort(
@@ -93,7 +93,7 @@ class Mender:
         self._signal += (centre - echoes.end).sum(0)
         return failures
 
-    def _make_up(self, samples: Samples) -> None:
+    def _make_up(self, samples: DraftShot) -> None:
         if len(self._examples) == EXAMPLES and not self._lost.any():
             return
         unaliased = samples.blade if samples.measured.any(1).mean() > 1 - DENSEST_GAPS else None

@@ -13,7 +13,7 @@ from mocostream.core.trajectories.resampling import NEGLIGIBLE_STEPS
 from mocostream.gadgets.sorting.blade_lines import BladeLine, RasterIndices, direction_is_open, line_ends
 from mocostream.gadgets.sorting.encoding import HeaderEncoding, checked_grid
 from mocostream.gadgets.sorting.positions import line_gap
-from mocostream.gadgets.sorting.samples import Samples
+from mocostream.gadgets.sorting.samples import DraftShot
 from mocostream.gadgets.sorting.units import GAP_ERROR, STEP_ERROR
 
 PLANS = 64
@@ -108,7 +108,7 @@ class BladeRaster:
         fov = wanted if abs(size * pixel / wanted - 1) < 1e-4 else size * pixel
         return checked_grid(np.full(2, size), np.full(2, fov))
 
-    def assemble(self, blade: list[BladeLine]) -> Samples:
+    def assemble(self, blade: list[BladeLine]) -> DraftShot:
         """Put each sample on its nearest point of the raster, and note how far from that it lies."""
         paths = tuple((*line[:3], line.data.shape[1]) for line in blade)
         leader = min(range(len(blade)), key=lambda index: blade[index].time[1])
@@ -124,7 +124,7 @@ class BladeRaster:
             data[:, row, columns], times[row] = blade[index].data[:, samples], blade[index].time
         strays = plan.strays or any(line.points is not None for line in blade)
         deviation = self._deviation(blade, plan) if strays else None
-        return Samples(data, plan.k.copy(), plan.measured.copy(), times, plan.geometry, deviation)
+        return DraftShot(data, plan.k.copy(), plan.measured.copy(), times, plan.geometry, deviation)
 
     def _plan(self, blade: list[BladeLine]) -> _Plan:
         (height, width), fov, (forward, ends, samples) = self.grid.shape, self.grid.fov_mm, line_ends(blade)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mocostream.core.coils.prewhitening import noise_level
-from mocostream.gadgets.sorting.samples import Samples
+from mocostream.gadgets.sorting.samples import DraftShot
 
 NOISE_MISMATCH = 5
 """A noise scan is useless if it misses the data's noise by this factor. Bandwidths explain up to 2."""
@@ -32,7 +32,7 @@ class Receiver:
         if self._conjugate:
             np.conjugate(data, out=data)
 
-    def noise(self, samples: Samples, has_empty_margin: bool) -> tuple[float, str | None]:
+    def noise(self, samples: DraftShot, has_empty_margin: bool) -> tuple[float, str | None]:
         """Give the noise of a sample, and a warning if the data contradict the noise scan.
 
         Signal can pass for noise, unless the readouts see an empty margin beyond the field of view.

@@ -8,7 +8,7 @@ from mocostream.core.errors import Refusal
 from mocostream.core.faults.averages import align_averages
 from mocostream.gadgets.messages import Key
 from mocostream.gadgets.sorting.encoding import HeaderEncoding
-from mocostream.gadgets.sorting.samples import Samples
+from mocostream.gadgets.sorting.samples import DraftShot
 
 UNEQUAL_ENERGY = 1.25
 """Averages differ in energy by less than this, also if the patient moves between them."""
@@ -30,7 +30,7 @@ def check_repeats(key: Key, encoding: HeaderEncoding, ratios: Sequence[float]) -
 
 
 def combine_averages(
-    key: Key, encoding: HeaderEncoding, samples: Samples, averages: np.ndarray, cartesian: bool
+    key: Key, encoding: HeaderEncoding, samples: DraftShot, averages: np.ndarray, cartesian: bool
 ) -> None:
     """Bring the averages among a shot's lines into phase, in place. `averages` is each line's counter."""
     rows = np.flatnonzero(samples.measured.any(1))

@@ -17,8 +17,8 @@ def line_times(lines: Lines) -> list[LineTime]:
 
 
 @dataclass(eq=False)
-class Samples:
-    """The arrays have the shapes of a `Shot`'s, and are changed in place."""
+class DraftShot:
+    """A draft has the arrays of a `Shot`, which are mended in place before it is sent."""
 
     data: np.ndarray
     k: np.ndarray

@@ -23,7 +23,7 @@ from mocostream.gadgets.sorting.counting import IMAGE_COUNTERS
 from mocostream.gadgets.sorting.layout import Layout
 from mocostream.gadgets.sorting.mending import Mender
 from mocostream.gadgets.sorting.receiver import Receiver
-from mocostream.gadgets.sorting.samples import Samples
+from mocostream.gadgets.sorting.samples import DraftShot
 from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.stacking import Row, image_grid
 
@@ -159,10 +159,10 @@ class Sorter(ABC, Generic[ImageT]):
             yield Notice(f"left out {self.damaged[key]} readout(s) with {DAMAGE}", key)
         yield EndOfImage(key)
 
-    def _grid_of(self, shots: list[Samples], rows: list[Row]) -> Grid:
+    def _grid_of(self, shots: list[DraftShot], rows: list[Row]) -> Grid:
         return image_grid(self.layout, shots, next(row.k for row in rows if row.imaging))
 
-    def _condition(self, image: ImageT, shots: list[Samples]) -> Iterator[Message]:
+    def _condition(self, image: ImageT, shots: list[DraftShot]) -> Iterator[Message]:
         """Normalise, mend and check shots that leave together, in place."""
         for samples in shots:
             data = samples.data
@@ -190,7 +190,7 @@ class Sorter(ABC, Generic[ImageT]):
         image: ImageT,
         grid: Grid,
         expected: int | None,
-        samples: Samples,
+        samples: DraftShot,
         traces: tuple[Trace, ...] = (),
     ) -> Iterator[Message]:
         """Send the image's next shot, after any notice about it."""
@@ -226,7 +226,7 @@ class Sorter(ABC, Generic[ImageT]):
         thickness = float(encoding.recon.fov[2])
         return View(grid, encoding.output, image.head, thickness, encoding.larmor_hz, slices)
 
-    def _timing(self, image: ImageT, samples: Samples, traces: tuple[Trace, ...]) -> Timing:
+    def _timing(self, image: ImageT, samples: DraftShot, traces: tuple[Trace, ...]) -> Timing:
         (stamps, order, triggers), clock = samples.times.T, self.layout.clock
         dwell_us = float(image.head["sample_time_us"])
         return Timing(

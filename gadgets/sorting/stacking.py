@@ -10,7 +10,7 @@ from mocostream.core.grid import Grid
 from mocostream.gadgets.mrd.records import counter
 from mocostream.gadgets.sorting.encoding import checked_grid
 from mocostream.gadgets.sorting.layout import Layout, like_imaging
-from mocostream.gadgets.sorting.samples import LineTime, Samples, line_times
+from mocostream.gadgets.sorting.samples import DraftShot, LineTime, line_times
 from mocostream.gadgets.sorting.screening import Lines, calibration_only
 from mocostream.gadgets.sorting.units import full_length
 
@@ -43,7 +43,7 @@ def rows_of(lines: Lines, layout: Layout) -> tuple[Lines, list[Row]]:
     return lines, list(map(Row, lines.data, layout.positions.k(lines), *columns))
 
 
-def stack_rows(rows: list[Row], cartesian: bool) -> Samples:
+def stack_rows(rows: list[Row], cartesian: bool) -> DraftShot:
     """Short readouts are padded, Cartesian ones run forward, and separate calibration is unmeasured."""
     lengths = [len(row.k) for row in rows]
     if max(lengths) * len(rows) > MOST_PADDING * sum(lengths):
@@ -61,14 +61,14 @@ def stack_rows(rows: list[Row], cartesian: bool) -> Samples:
             k[index] = longest - longest[start] + row.k[0]
         place = slice(start, start + len(row.k))
         data[:, index, place], k[index, place], measured[index, place] = row.data, row.k, row.imaging
-    return Samples(data, k, measured, np.array([row.time for row in rows]))
+    return DraftShot(data, k, measured, np.array([row.time for row in rows]))
 
 
 def _forward(row: Row) -> Row:
     return row._replace(data=row.data[:, ::-1], k=row.k[::-1]) if row.k[0, 0] > row.k[-1, 0] else row
 
 
-def image_grid(layout: Layout, shots: list[Samples], readout: np.ndarray) -> Grid:
+def image_grid(layout: Layout, shots: list[DraftShot], readout: np.ndarray) -> Grid:
     """The grid has the samples' resolution, over the field of view that they encode without aliasing.
 
     `readout` is the (sample, axis) k of one imaging readout.

@@ -15,7 +15,7 @@ from mocostream.gadgets.sorting.layout import Layout
 from mocostream.gadgets.sorting.proportion import check_proportion
 from mocostream.gadgets.sorting.receiver import Receiver
 from mocostream.gadgets.sorting.repeats import combine_averages
-from mocostream.gadgets.sorting.samples import Samples
+from mocostream.gadgets.sorting.samples import DraftShot
 from mocostream.gadgets.sorting.screening import Lines
 from mocostream.gadgets.sorting.sorter import OpenImage, Sorter
 from mocostream.gadgets.sorting.stacking import Row, rows_of, stack_rows
@@ -145,7 +145,7 @@ class StateSorter(Sorter[_Image]):
         return max(0, int(promised - (places[:, 0] % skip == lattice).sum()))
 
 
-def _has_centre(samples: Samples, fov: np.ndarray) -> bool:
+def _has_centre(samples: DraftShot, fov: np.ndarray) -> bool:
     """Tell whether any sample lies where the image's contrast is decided, within 3.5 steps of k = 0."""
     near = samples.measured > 0
     for axis in range(samples.k.shape[-1]):
