@@ -8,7 +8,8 @@ from mocostream.core.errors import Refusal
 from mocostream.core.motion.lap import kspace as lap_kspace
 from mocostream.core.motion.lap import nodes as lap_nodes
 from mocostream.core.simulation.random_objects import organs
-from mocostream.models import csa, lapnet
+from mocostream.models import lapnet
+from mocostream.models.networks import untrained
 from mocostream.models.training import loop
 from mocostream.models.training.csa_task import CsaTask, registration_loss
 from mocostream.models.training.lapnet_task import LapnetTask
@@ -16,7 +17,7 @@ from mocostream.models.training.loop import Schedule, train
 
 TASKS = {
     "lapnet": lambda: LapnetTask(lapnet.untrained(0, width=4, depth=2), [], [], "cpu"),
-    "csa": lambda: CsaTask(csa.untrained(0, width=2, depth=2), [], [], "cpu"),
+    "csa": lambda: CsaTask(untrained("csa", 0, width=2, depth=2), [], [], "cpu"),
 }
 SCHEDULE = Schedule(steps=3, batch=2, rate=0.01, seed=0)
 
