@@ -44,9 +44,7 @@ def mirrored(half: Array) -> Array:
 
 
 def _predicted(spectra: Array, samples: Samples, disc: HalfDisc, k: Array, first: int = 0) -> Array:
-    """Give what the terms from the `first` on add to the lines 0, 1, ... of blades that lie at
-    rest at `k`.
-    """
+    """Give what the terms from `first` on add to the lines 0, 1, ... of blades at rest at `k`."""
     lines, length = k.shape[2:4]
     terms: list[Any] = [
         1,
@@ -60,9 +58,7 @@ def _predicted(spectra: Array, samples: Samples, disc: HalfDisc, k: Array, first
 
 
 def _half_at_rest(samples: Samples, poses: np.ndarray, radius: int) -> tuple[Array, Array]:
-    """Give where the central lines 0, 1, ... of posed blades lie at rest, and the ramps that take
-    them there.
-    """
+    """Give where posed blades' central lines 0, 1, ... lie at rest, and the ramps that take them there."""
     lines, length = central_shape(samples, radius)
     return undo_poses(centred(samples.k, (lines, length, 2))[:, :, lines // 2 :], 1, poses)
 

@@ -14,7 +14,6 @@ from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.models import lapnet, lapnet_cnn, networks
-from mocostream.tools.benchmarks.nonrigid_cases import without
 
 BREATHING = Protocol(matrix=64, coils=1, shots=8, lines=12, golden=True, motion="breathing", shift_px=6)
 HEARTBEAT = replace(BREATHING, motion="heartbeat", shift_px=4, shots=5, lines=24)
@@ -47,9 +46,7 @@ def test_trained_weights_give_better_first_fields_than_untrained(name, gadget, p
     blank.write(tmp_path / "untrained")
     scans, settings = list(map(simulate, protocols)), [f"{gadget}.matrix=64"]
     trained, untrained = (
-        sum(
-            field_error(scan, without(load_chain(name, settings + more), ["refine_fields"])) for scan in scans
-        )
+        sum(field_error(scan, load_chain(name, settings + more).without("refine_fields")) for scan in scans)
         for more in ([], [f"{gadget}.weights={tmp_path}/untrained"])
     )
     assert trained < share * untrained
@@ -57,7 +54,7 @@ def test_trained_weights_give_better_first_fields_than_untrained(name, gadget, p
 
 def test_a_short_refinement_ends_nearer_with_lapnet_than_without():
     scan, chain = simulate(BREATHING), load_chain("nonrigid", ["refine_fields.effort=0.1"])
-    assert field_error(scan, chain) < 0.8 * field_error(scan, without(chain, ["lapnet"]))
+    assert field_error(scan, chain) < 0.8 * field_error(scan, chain.without("lapnet"))
 
 
 def test_refinement_starts_from_the_attention_networks_fields_of_all_blades(monkeypatch):
@@ -77,4 +74,4 @@ def test_the_lapnet_gadget_serves_the_published_network(monkeypatch):
     monkeypatch.setattr(lapnet_cnn, "STRIDES", {2: 8})
     scan = simulate(replace(HEARTBEAT, motion="breathing"))
     chain = load_chain("nonrigid", ["lapnet.architecture=published", "lapnet.matrix=64"])
-    assert field_error(scan, without(chain, ["track_viterbi", "refine_fields"])) < 0.4
+    assert field_error(scan, chain.without("track_viterbi", "refine_fields")) < 0.4

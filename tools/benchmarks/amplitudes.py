@@ -17,9 +17,7 @@ def command(
     seed: Annotated[int, typer.Option(min=0)] = 0,
     device: DeviceOption = Device.AUTO,
 ) -> None:
-    """Print the 5 x 5 table of the autofocus method's publication: SSIM and squared error, before
-    and after.
-    """
+    """Print the autofocus paper's 5 x 5 table: SSIM and squared error, before and after correction."""
     from dataclasses import replace
 
     import numpy as np

@@ -1,6 +1,6 @@
 """The scans of `mocostream benchmark nonrigid`, and their scores."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from mocostream.chains.api import Reconstruction, reconstruct
-from mocostream.chains.loading import Chain, load_chain
+from mocostream.chains.loading import load_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.metrics import end_point_error, nrmse, tissue
 from mocostream.core.poses import pose_fields
@@ -53,25 +53,17 @@ CLEAN = replace(HEARTBEAT, motion="none", coils=1, snr=None, phase_errors=False,
 FILMED = (("nonrigid", CLEAN), ("attention", CLEAN), ("attention", replace(CLEAN, shots=5)))
 
 
-def without(chain: Chain, left_out: Collection[str]) -> Chain:
-    steps = [step for step in zip(chain.gadget_names, chain.gadgets, strict=True) if step[0] not in left_out]
-    names, gadgets = zip(*steps, strict=True)
-    return replace(chain, gadget_names=names, gadgets=gadgets)
-
-
 def _variants(name: str, scan: SimulatedScan) -> Iterator[tuple[Reconstruction, float]]:
     """Give the result of each variant of a chain, and its CPU time without any import of PyTorch."""
     if name == "attention":
         import_module("mocostream.models.csa")
     for left_out, settings in VARIANTS.values():
-        chain, began = without(load_chain(name, settings), left_out), process_time()
+        chain, began = load_chain(name, settings).without(*left_out), process_time()
         yield reconstruct(simulated_messages(scan), chain, device="cpu", threads=1), process_time() - began
 
 
 def score_scan(chain: str, protocol: Protocol, seed: int) -> list[tuple[float, float, float, float]]:
-    """Give, for each variant, the NRMSE with and without correction, the fields' error in pixels,
-    and the time.
-    """
+    """Give each variant's NRMSE with and without correction, its fields' error in pixels, and its time."""
     scan, rows = simulate(replace(protocol, seed=seed)), []
     truth, true_fields = scan.truth[0], np.asarray(scan.fields)
     for result, seconds in _variants(chain, scan):

@@ -42,9 +42,7 @@ class Pair:
 @dataclass(frozen=True)
 class Scores:
     measures: Sequence[float]
-    """These are the end-point and angular error in the tissue; SSIM and NRMSE of the true second state,
-    warped back.
-    """
+    """These are the end-point and angular error, and SSIM and NRMSE of the second state warped back."""
     seconds: float
 
 

@@ -50,9 +50,7 @@ class Sources:
         )
         self._seconds = np.concatenate([each.seconds for each in timings])
         if not (np.isfinite(self._seconds).all() and np.ptp(self._seconds) > 0):
-            self._seconds = self._paced(
-                np.concatenate([each.order for each in timings]), is_central, magnitudes
-            )
+            self._seconds = self._paced(np.concatenate([each.order for each in timings]), magnitudes)
         self.gating = _frames(self._seconds, angles if is_radial else None)
         """So far it has frames, and no signal."""
         self._centre = None
@@ -178,7 +176,7 @@ class Sources:
     def _at_frames(self, clock: Clock, values: np.ndarray) -> np.ndarray:
         return resampled(self.gating.seconds, clock.seconds, values)
 
-    def _paced(self, order: np.ndarray, is_central: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
+    def _paced(self, order: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
         """Give times for a scan without a clock, as if its strongest rhythm were a breath every 4 s."""
         self.notes.append("the scan has neither time stamps nor a TR, so times assume a breath every 4 s")
         cycles = 8

@@ -84,9 +84,7 @@ class StackBlades:
 
     @staticmethod
     def fold(data: Array, measured: Array) -> tuple[Array, Array]:
-        """Return the values and the inverse variance of (blade, line, sample) complex samples whose
-        noise is 1.
-        """
+        """Return the values and the inverse variance of (blade, line, sample) samples whose noise is 1."""
         shape = tuple(size | 1 for size in data.shape[1:])
         data, measured = centred(data, shape), centred(measured, shape)
         inverse_variance = measured + mirrored(measured)

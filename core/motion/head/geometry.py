@@ -16,17 +16,17 @@ SPREAD_MM = 60.0
 
 
 def rotation_matrices(poses: np.ndarray) -> np.ndarray:
-    """Return the (..., 3, 3) rotations of (..., 6) poses by Rodrigues' formula, sparing SciPy's slow
-    import.
-    """
+    """Return the (..., 3, 3) rotations of (..., 6) poses. Rodrigues' formula spares SciPy's slow import."""
     cross = np.cross(np.eye(3), poses[..., None, 3:])
     half_turns = np.linalg.norm(poses[..., 3:], axis=-1)[..., None, None] / np.pi
     return np.eye(3) + np.sinc(half_turns) * cross + np.sinc(half_turns / 2) ** 2 / 2 * cross @ cross
 
 
 class SlicePlacement(NamedTuple):
-    """The slice meets the head's column (x, y) at the height `middle_mm` + `slope` . (x, y), and shows it at
-    `matrix` (x, y) + `shift_mm`. All parts share their leading axes.
+    """This tells where a slice cuts the head. All parts share their leading axes.
+
+    The slice meets the head's column (x, y) at the height `middle_mm` + `slope` . (x, y), and shows it at
+    `matrix` (x, y) + `shift_mm`.
     """
 
     matrix: np.ndarray

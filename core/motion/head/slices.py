@@ -27,9 +27,7 @@ def profile_spectrum(frequency: Array, thickness_mm: float) -> Array:
 
 @dataclass(frozen=True)
 class VolumeGrid:
-    """A real volume is held as (wave, y, x) complex planes: v(z) = Re sum_j plane_j exp(2 pi i j z /
-    period).
-    """
+    """A real volume v(z) = Re sum_j plane_j exp(2 pi i j z / period) is held as planes (wave, y, x)."""
 
     plane: Grid
     period_mm: float

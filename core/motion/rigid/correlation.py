@@ -19,9 +19,7 @@ ROUNDS = 3
 
 
 def correlate_discs(data: Array, angles: np.ndarray, fov_mm: float) -> np.ndarray:
-    """Give (shot, 3) poses of single-channel blades (shot, line, sample) whose readouts run
-    along `angles`.
-    """
+    """Give (shot, 3) poses of single-channel blades (shot, line, sample) read out along `angles`."""
     xp, (shots, lines, _) = namespace(data), data.shape
 
     def disc(spectra: Array, grid: Grid) -> tuple[Array, Array]:

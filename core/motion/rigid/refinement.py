@@ -93,9 +93,7 @@ class BladeFit(Batchable):
 
 
 def levelled(samples: Samples, fit: BladeFit) -> Array:
-    """Give a batch of blades (image, shot, line, sample) on their nominal lines, without gains
-    and shading.
-    """
+    """Give blades (image, shot, line, sample) on their nominal lines, without gains and shading."""
     angles, lines = np.array([blade.angle for blade in samples.blades]), fit.gains.shape[1]
     nominal = np.arange(lines, dtype=np.float32) - lines // 2
     sinc = np.sinc(nominal[:, None] / (1 + fit.spacing[..., None, None].astype(np.float32)) - nominal)

@@ -54,9 +54,7 @@ Water near them, and the prior, hide the rest.
 LEAST_DECAY = 0.08
 """Below this size, the terms of the echo train hold only the errors of coil combination."""
 ECHO_WINDOW = 0.12
-"""Where those terms are as large as the object, simulated heads came out best from this share of
-the train.
-"""
+"""Where those terms are as large as the object, this share of the train suited simulated heads best."""
 NEARLY_STILL_PX = 1.5
 """Larger motion has come from the search, and is left to the verdict to test."""
 DOUBTFUL_POSE_PX = 5

@@ -50,9 +50,7 @@ def _valleys(profiles: np.ndarray) -> tuple[Array, Array]:
 
 
 def outer_layer(image: np.ndarray, grid: Grid) -> np.ndarray:
-    """Give the mask of a real image's outermost bright layer, in those directions in which a dark
-    one follows.
-    """
+    """Give the mask of a real image's outermost bright layer, wherever a dark one follows it."""
     ndimage, pixel_mm, (x, y) = scipy_module("ndimage", image), grid.spacing_mm[0], grid.positions()
     smooth = ndimage.gaussian_filter(image, 0.8 / pixel_mm) * (np.hypot(x, y) < grid.fov_mm[0] / 2)
     depth, thickest = _depths(smooth, grid), round(THICKEST_MM / pixel_mm)
@@ -76,8 +74,7 @@ def outer_layer(image: np.ndarray, grid: Grid) -> np.ndarray:
 
 
 def without_fat_shift(samples: Samples, poses: np.ndarray, shift_mm: np.ndarray) -> Array:
-    """Give a batch of combined blades (image, shot, line, sample) with the fat moved back along their
-    readouts.
+    """Give combined blades (image, shot, line, sample) with the fat moved back along their readouts.
 
     The fat, whose signed chemical shift is `shift_mm` (image,), is cut from an image that is gridded at its
     own frequency.

@@ -47,9 +47,7 @@ def magnitude_spectrum(data: Array, blade: BladeGeometry) -> tuple[Array, Array,
 
 
 def coarse_image(k: Array, spectrum: Array, poses: np.ndarray, *, grid: Grid) -> Array:
-    """Give the real images at rest behind half spectra (image, point) that were sampled a step of
-    `grid` apart.
-    """
+    """Give the real images at rest behind half spectra (image, point), sampled a step of `grid` apart."""
     xp, size = namespace(k), grid.shape[0]
     counted = spectrum * ((1 + (energy(k, -1) > 0)) / size**2).astype(np.float32)
     k, counted = undo_poses(k, counted, poses)
@@ -61,9 +59,7 @@ def coarse_image(k: Array, spectrum: Array, poses: np.ndarray, *, grid: Grid) ->
 def _score(
     data: Array, template: Array | None, *, blade: BladeGeometry, grid: Grid, lattice: Lattice
 ) -> tuple[Array, Array, Array, np.ndarray]:
-    """Give k and the spectrum of a batch of blades, their costs in every state, and their errors
-    on the host.
-    """
+    """Give k and the spectra of blades, their costs in every state, and their errors on the host."""
     xp, (k, spectrum, weights) = namespace(data), magnitude_spectrum(data, blade)
     each_k = xp.broadcast_to(k, (len(data), *k.shape))
     if template is None:

@@ -39,9 +39,7 @@ DOUBT_PX = 0.6
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """These are local sums (image, y, x) of products of the gradients of the object and of its
-    displacement.
-    """
+    """These are local sums (image, y, x) of products of the object's and its displacement's gradients."""
 
     energy: Array
     moment: Array
@@ -49,9 +47,7 @@ class Edges:
 
     @staticmethod
     def of(overlap: Overlap, model: PointwiseFit, shift_mm: np.ndarray, radius: float = inf) -> "Edges":
-        """Give the edges as they are once each image's blades are moved by `shift_mm` along
-        their readouts.
-        """
+        """Give the edges once each image's blades are moved by `shift_mm` along their readouts."""
         xp, disc = namespace(overlap.values), overlap.disc
         radians_per_mm = 2 * np.pi * ALONG / disc.grid.fov_mm[0]
         moved = overlap.values * phasor(
@@ -77,9 +73,7 @@ class Edges:
         )
 
     def common_mm(self, weights: Array, pixel_mm: float) -> np.ndarray:
-        """Give (image,) the displacement that most edges share, by a robust mean under (image, y,
-        x) weights.
-        """
+        """Give (image,) the displacement that most edges share: a robust mean, weighted (image, y, x)."""
         displacement, common = self.displacement_mm, 0
         variance = (ratio(self.scatter, self.energy) - displacement**2).clip(0) + (0.1 * pixel_mm) ** 2
         precision = weights / variance

@@ -120,9 +120,7 @@ def gating_charts(gating: "Gating") -> list[Chart]:
 
 
 def field_figure(fields: np.ndarray, brightness: np.ndarray, fov_mm: tuple[float, ...]) -> FieldFigure:
-    """Return true-size arrows on the tissue, for the shot of (shot, axis, y, x) fields in which it
-    moves most.
-    """
+    """Return true-size arrows on the tissue, for that of the fields (shot, axis, y, x) which moves most."""
     step = max(1, max(brightness.shape) // ARROWS_ACROSS)
     rows, columns = np.mgrid[step // 2 : brightness.shape[0] : step, step // 2 : brightness.shape[1] : step]
     tissue = brightness[rows, columns] > 0.1
