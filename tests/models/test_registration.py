@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from mocostream.core.arrays import to_host
 from mocostream.core.errors import Refusal
@@ -82,6 +83,16 @@ def test_backward_fields_undo_the_forward_ones(method):
     forward, backward = (register(images[0], images[1:], method, backward=way)[0] for way in (False, True))
     inside = tissue(images[0])
     assert abs(compose(forward, backward))[:, inside].mean() < 0.15 * abs(forward)[:, inside].mean()
+
+
+@pytest.mark.parametrize(
+    ("shape", "shift"), [((80, 100), (-16, 0)), ((96, 96), (13, 14)), ((40,) * 3, (8, 0, -3))]
+)
+def test_a_shift_of_a_fifth_of_the_view_is_found(shape, shift):
+    rng = np.random.default_rng(0)
+    image = organs(rng, shape) * body(rng, shape)
+    field = register(image, ndimage.shift(image, shift, order=0)[None], "lapnet")[0]
+    assert abs(np.median(field[:, tissue(image)], 1) - shift[::-1]).max() < 0.3
 
 
 def test_the_shipped_lapnet_beats_the_fixed_rule():

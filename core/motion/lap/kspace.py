@@ -7,7 +7,10 @@ difference.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from math import prod
+
+import numpy as np
 
 from mocostream.core.arrays import Array, namespace, ratio, scipy_module
 from mocostream.core.fourier import to_image, to_kspace
@@ -18,6 +21,9 @@ from mocostream.core.operators.fields import invert, resize_fields, scale_compon
 
 PASSES = {16: 1, 32: 2, 64: 2, 128: 2}
 """LAPNet was trained with this many passes at each size, which is in pixels along the longest side."""
+
+SHIFT_PREFERENCE = 0.8
+"""The passes start from a shift only if this share of its correlation exceeds that without a shift."""
 
 MOST_CUBIC_PIXELS = 72**3
 """Larger volumes are warped linearly, which halves the time and costs little accuracy."""
@@ -59,6 +65,15 @@ def level_shapes(shape: tuple[int, ...]) -> dict[tuple[int, ...], int]:
     return levels
 
 
+@cache
+def _candidates(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Give the shift (pixel, axis) that each pixel of a correlation stands for, and a factor on its value."""
+    lags = np.stack(np.meshgrid(*(np.fft.fftfreq(side, 1 / side) for side in shape), indexing="ij"), -1)
+    lags = lags.reshape(-1, len(shape)).astype(np.float32)
+    preference = (3 * abs(lags) <= shape).all(1) * SHIFT_PREFERENCE ** lags.any(1)
+    return lags[:, ::-1].copy(), preference.astype(np.float32)
+
+
 class _Resolution:
     """This holds the two images of each pair at one size, real and made comparable."""
 
@@ -75,6 +90,18 @@ class _Resolution:
             self._transfers = [transfer, blurred]
         self.gain = gain
         """This factor brings the moving images to the brightness of the reference."""
+
+    def shifts(self) -> Array:
+        """Give (image, axis) the shift in whole pixels at which the images correlate best."""
+        xp, fft, shape = namespace(self._moving), scipy_module("fft", self._moving), self._moving.shape[1:]
+        axes = tuple(range(1, 1 + len(shape)))
+        reference, moving = (
+            fft.rfftn(each - each.mean(axes, keepdims=True), axes=axes)
+            for each in (self._reference, self._moving)
+        )
+        correlation = fft.irfftn(reference * moving.conj(), shape, axes).reshape(-1, prod(shape))
+        shifts, preference = map(xp.asarray, _candidates(shape))
+        return shifts[(correlation * preference).argmax(1)]
 
     def compare(self, fields: Array) -> tuple[Array, Array]:
         """Return what the warped reference and the moving image share, and their difference."""
@@ -119,7 +146,7 @@ def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
     shapes, count = level_shapes(extent), max(len(pairs.reference), len(pairs.moving))
     reference = Spectra(pairs.reference, pairs.reference_transfer, list(shapes)[-1]).completed()
     moving = Spectra(pairs.moving, pairs.moving_transfer, list(shapes)[-1])
-    field = step = xp.zeros((count, len(extent)) + (1,) * len(extent), xp.float32)
+    field = step = shift = xp.zeros((count, len(extent)) + (1,) * len(extent), xp.float32)
     equations: NormalEquations | None = None
     gain = 1
     for shape, rounds in shapes.items():
@@ -127,6 +154,8 @@ def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
         nodes = tuple(side // STRIDE for side in shape)
         spacing = tuple(whole / side for whole, side in zip(extent, shape, strict=True))
         bending = BendingEnergy(nodes, extent, field)
+        if equations is None:
+            field = shift = scale_components(level.shifts().reshape(field.shape), spacing)
         field, step = (interpolate(each, nodes, to_pixels=False) for each in (field, step))
         carried = equations.on_nodes(nodes) if equations else None
         for _ in range(rounds):
@@ -134,7 +163,7 @@ def passes(pairs: Pairs, weigh: Weigh) -> Iterator[Pass]:
             planes = Planes(*level.compare(dense), spacing, _history(field, step) / max(spacing))
             equations = planes.equations([weigh(patches) for patches in planes.patches])
             equations = equations + carried if carried else equations
-            step = bending.solve(equations.precision, equations.rhs - bending.gradient(field))
+            step = bending.solve(equations.precision, equations.rhs - bending.gradient(field - shift))
             field, equations = field + step, equations.after(step)
             carried = carried.after(step) if carried else None
             yield Pass(bending, equations, step, field)

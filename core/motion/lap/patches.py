@@ -129,6 +129,13 @@ class Planes:
             )
         return sum(parts[1:], parts[0])
 
+    @staticmethod
+    def on_patches(values: Array, normal: int) -> Array:
+        """Give each patch of one orientation its node's `values` (image, axis, *nodes)."""
+        if values.ndim == 5:
+            values = namespace(values).moveaxis(values, normal - 3, -3).repeat(2, -3)
+        return values.reshape(*values.shape[:2], -1)
+
     def _on_nodes(self, values: Array, normal: int) -> Array:
         if len(self._nodes) == 2:
             return values.reshape(*values.shape[:-1], *self._nodes)
