@@ -41,7 +41,7 @@ class Recipe:
 
 
 RECIPES = {
-    Model.LAPNET: Recipe(3000, 6, 3e-3, ("width", "depth")),
+    Model.LAPNET: Recipe(4000, 6, 3e-3, ("width", "depth")),
     Model.LAPNET_CNN: Recipe(24000, 64, 1.5e-3, ("width",)),
     Model.CSA: Recipe(5000, 8, 3e-3, ("width", "depth", "placement", "heads")),
     Model.CSA_PAIR: Recipe(5000, 10, 3e-3, ("width", "depth", "placement", "side")),

@@ -117,6 +117,10 @@ class Trunk:
         images[0] += self._wall
         return images
 
+    def backward(self, amounts_mm: np.ndarray) -> np.ndarray:
+        """Give the field (axis, *grid.shape) in pixels from that state to the one at rest."""
+        return -np.tensordot(amounts_mm.astype(np.float32), self._patterns, 1)[self._view] * self._cavity
+
     def sensitivities(self, coils: int) -> np.ndarray:
         """Give (coil, *grid.shape) gains of loops round the trunk, which shade it as surface coils do."""
         left, back, down = (place[self._view] for place in self._places)

@@ -63,6 +63,9 @@ def _trajectory(
     if pattern == "cartesian":
         return k[within_nyquist(grid, k + 0.25)]  # The raster ends one step short of the Nyquist limit.
     k = turn(k, np.float32(rng.uniform(0, np.pi)))
+    if len(grid.shape) == 3:
+        planes = grid.frequencies()[2, :, :1, :1]
+        k = np.stack(np.broadcast_arrays(*np.moveaxis(k, -1, 0), planes), -1)
     return k[within_nyquist(grid, k)]
 
 
@@ -76,8 +79,8 @@ def undersampled(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the zero-filled `image` ([z,] y, x) from 1 / `acceleration` of the samples, and its transfer.
 
-    Only "poisson" takes volumes, which are read out along x. With `maps` (coil, [z,] y, x), the coils are
-    sampled and combined, which weakens the aliasing.
+    Volumes take "poisson", which is read out along x, or "radial", which is a stack of stars. With `maps`
+    (coil, [z,] y, x), the coils are sampled and combined, which weakens the aliasing.
     """
     grid = Grid(image.shape, (1,) * image.ndim)
     k = _trajectory(grid, pattern, acceleration, matrix, rng)

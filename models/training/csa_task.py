@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mocostream.core import metrics
+from mocostream.core.motion.lap.spectra import Spectra
 from mocostream.core.operators.fields import warp
 from mocostream.core.simulation.protocol import GOLDEN_ANGLE
 from mocostream.core.simulation.random_objects import body, organs, smooth_flow
@@ -19,12 +20,15 @@ from mocostream.models.storage import Weights
 from mocostream.models.tensors import doubled, exponential, filtered, local_mean, warped
 from mocostream.models.training.augment import SIDE, normalised, random_view, recontrasted, seen_through
 from mocostream.models.training.data import Series
+from mocostream.models.training.scanned_blades import ScannedBlades
 from mocostream.models.training.validation import by_network, score_pairs
 
 CROP = 96
 """The images in a batch have this many pixels a side."""
 
 SEQUENCE_SHARE = 0.4
+SCANNED_SHARE = 0.15
+"""This share of the steps shows the blades of one simulated scan, with a scanner's physics."""
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,23 @@ class CsaTask:
     ) -> None:
         self.network = network_of(start, device)
         self._training, self._validation, self._device = training, validation, device
+        self._scans = ScannedBlades(training, [CROP])
 
-    def loss(self, rng: np.random.Generator, batch: int) -> Tensor:
-        """The network sees blades, if it is a sequence's turn, but is judged on the complete images."""
+    def _scanned(self, rng: np.random.Generator) -> tuple[Frames, tuple[Tensor, Tensor]]:
+        """Give the blades of a scan as the network sees them, and its complete images."""
+        scan = self._scans.draw(rng, CROP)
+        spectra, shape = Spectra(scan.images, scan.transfers, (CROP, CROP)), (CROP, CROP)
+        blades, transfers, complete = (
+            torch.as_tensor(each, device=self._device)[:, None]
+            for each in (spectra.real_images(shape)[0], spectra.transfer(shape), scan.complete)
+        )
+        first, theirs = (blades[:1], transfers[:1]) if rng.random() < 0.5 else (complete[:1], None)
+        shown = balanced(first.expand_as(blades[1:]), blades[1:])
+        judged = balanced(complete[:1].expand_as(complete[1:]), complete[1:])
+        return Frames(*shown, len(blades) - 1, theirs, transfers[1:]), judged
+
+    def _filtered(self, rng: np.random.Generator, batch: int) -> tuple[Frames, tuple[Tensor, Tensor]]:
+        """Give pairs or sequences of the series, the latter mostly as blades, and the complete images."""
         length = batch // int(rng.choice([1, 2])) if rng.random() < SEQUENCE_SHARE else 1
         images = np.stack([_sequence(self._training, length, rng) for _ in range(batch // length)])
         stack = torch.as_tensor(images, device=self._device)[:, :, None]
@@ -109,12 +127,17 @@ class CsaTask:
         frames = Frames(
             filtered(reference + noise[0], theirs), filtered(moving + noise[1], ours), length, theirs, ours
         )
+        return frames, (reference, moving)
+
+    def loss(self, rng: np.random.Generator, batch: int) -> Tensor:
+        """The network may see blades, but is judged on the complete images."""
+        frames, complete = self._scanned(rng) if rng.random() < SCANNED_SHARE else self._filtered(rng, batch)
         velocities = None
         with torch.no_grad():
             for _ in range(rng.choice(3, p=[0.5, 0.35, 0.15])):
                 velocities = improved(self.network, frames, velocities)
         fields = doubled(exponential(improved(self.network, frames, velocities)))
-        return registration_loss(reference, moving, fields, length)
+        return registration_loss(*complete, fields, frames.length)
 
     def weights(self) -> Weights:
         return weights_of("csa", self.network)

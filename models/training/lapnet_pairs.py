@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy import ndimage
@@ -19,13 +19,17 @@ from mocostream.models.training.data import Series
 
 SHAPE = (SIDE, SIDE)
 PATTERNS: tuple[Pattern, ...] = ("blades", "blades", "radial", "radial", "poisson", "cartesian")
+VOLUME_PATTERNS: tuple[Pattern, ...] = ("poisson", "radial")
 MOST_ACCELERATION = 30
 VALIDATION_PAIRS = 48
+
+Draw = Callable[[np.random.Generator], tuple[np.ndarray, np.ndarray, np.ndarray]]
+"""It gives two fully sampled images as received, their backward flow, and the moving image's tissue."""
 
 
 @dataclass(frozen=True)
 class TrainingBatch:
-    """It holds pairs, their true backward fields (image, 2, y, x), and masks of the tissue."""
+    """It holds pairs, their true backward fields (image, axis, [z,] y, x), and masks of the tissue."""
 
     pairs: Pairs
     fields: np.ndarray
@@ -72,21 +76,32 @@ def _pair(series: Sequence[Series], rng: np.random.Generator) -> tuple[np.ndarra
 def training_batch(
     series: Sequence[Series], count: int, complete_reference: bool, rng: np.random.Generator
 ) -> TrainingBatch:
+    """Draw `count` pairs of images from `series`, or of generated ones."""
+    return sampled_batch(partial(_pair, series), count, complete_reference, rng)
+
+
+def sampled_batch(
+    draw: Draw, count: int, complete_reference: bool, rng: np.random.Generator
+) -> TrainingBatch:
     """Draw `count` pairs, each under its own pattern and acceleration."""
     rows = []
     for _ in range(count):
-        images, flow, region = _pair(series, rng)
-        pattern, matrix = PATTERNS[rng.integers(len(PATTERNS))], int(rng.choice([SIDE, 2 * SIDE, 2 * SIDE]))
+        images, flow, region = draw(rng)
+        shape, patterns = region.shape, PATTERNS if region.ndim == 2 else VOLUME_PATTERNS
+        pattern, matrix = patterns[rng.integers(len(patterns))], int(rng.choice([SIDE, 2 * SIDE, 2 * SIDE]))
+        matrix = matrix if region.ndim == 2 else matrix // 2
         acceleration = 1 + (MOST_ACCELERATION - 1) * matrix / (2 * SIDE) * rng.random() ** 1.5
-        maps = random_maps(rng, 3, SHAPE) if pattern != "blades" and rng.random() < 0.6 else None
+        maps = random_maps(rng, 3, shape) if pattern != "blades" and rng.random() < 0.6 else None
         moving, transfer = undersampled(images[1], pattern, acceleration, matrix, rng, maps)
-        reference, theirs = images[0], np.ones(SHAPE, np.float32)
+        reference, theirs = images[0], np.ones(shape, np.float32)
         if not complete_reference:
             reference, theirs = undersampled(reference, pattern, acceleration, matrix, rng, maps)
         elif rng.random() < 0.1:
             moving, transfer = images[1], theirs
         elif rng.random() < 0.5:  # an image that is still being recovered
-            reference = 0.5 * (reference + warp(reference, smooth_flow(rng, SHAPE, rng.uniform(0, 1))))
+            reference = 0.5 * (
+                reference + warp(reference, smooth_flow(rng, shape, rng.random() * shape[0] / SIDE))
+            )
         arrays = [reference, moving, theirs, transfer, flow, region]
         if pattern == "cartesian" and rng.random() < 0.5:
             arrays[4] = flow[::-1]
@@ -101,13 +116,25 @@ def training_batch(
 
 
 def validation_errors(
-    series: Sequence[Series], methods: Mapping[str, Callable[[Pairs], np.ndarray]]
+    series: Sequence[Series],
+    methods: Mapping[str, Callable[[Pairs], np.ndarray]],
+    others: Mapping[str, Callable[..., TrainingBatch]] | None = None,
 ) -> dict[str, float]:
-    """Give the mean end-point errors of `methods`, which find backward fields. Their names end the keys."""
-    figures = {}
-    for kind, complete in (("both undersampled", False), ("complete reference", True)):
-        truth = training_batch(series, VALIDATION_PAIRS, complete, np.random.default_rng(0))
+    """Give the mean end-point errors of `methods`, which find backward fields. Their names end the keys.
+
+    `others` draw further kinds of batches, given a `count` and an `rng`.
+    """
+    figures, images = {}, partial(training_batch, series)
+    kinds = {
+        "both undersampled": partial(images, complete_reference=False),
+        "complete reference": partial(images, complete_reference=True),
+        **(others or {}),
+    }
+    for kind, draw in kinds.items():
+        truth = draw(count=VALIDATION_PAIRS, rng=np.random.default_rng(0))
         for name, method in methods.items():
-            errors = map(end_point_error, method(truth.pairs), truth.fields, truth.tissue)
-            figures[f"end-point error, {kind}{name}, px"] = float(np.mean(list(errors)))
+            errors = list(map(end_point_error, method(truth.pairs), truth.fields, truth.tissue))
+            figures[f"end-point error, {kind}{name}, px"] = (
+                float(np.mean(errors)) * SIDE / truth.tissue.shape[-1]
+            )
     return figures

@@ -9,32 +9,46 @@ import torch
 
 from mocostream.core.motion.lap.kspace import Pairs, Pass, Weigh, passes
 from mocostream.core.motion.lap.nodes import interpolate
-from mocostream.core.motion.lap.patches import Patches, plain_weights
-from mocostream.models.lapnet import forward
+from mocostream.core.motion.lap.patches import Patches, Planes, plain_weights
+from mocostream.models.lapnet import forward, weighting
 from mocostream.models.storage import Weights
+from mocostream.models.training.augment import SIDE
 from mocostream.models.training.data import Series
-from mocostream.models.training.lapnet_pairs import SHAPE, TrainingBatch, training_batch, validation_errors
+from mocostream.models.training.lapnet_mix import KINDS, LapnetMix
+from mocostream.models.training.lapnet_pairs import TrainingBatch, validation_errors
 
 ERROR_FLOOR = 0.1
-"""The loss is the logarithm of the error plus this many pixels, so that hard pairs do not drown the rest."""
+"""The loss is the logarithm of the error plus this many 128ths of the view, so no hard pair rules."""
+COMPLETE_SHARE = 0.4
+"""This share of the batches has complete references."""
 
 
 def _loss_and_slope(field: np.ndarray, truth: TrainingBatch) -> tuple[float, np.ndarray]:
-    """Return the loss of fields (image, 2, *nodes), and its derivative."""
-    blocks = (field.shape[2], SHAPE[0] // field.shape[2], field.shape[3], -1)
-    region = truth.tissue.reshape(len(field), 1, *blocks).mean((3, 5), np.float32) + 0.02
-    region /= region.sum((2, 3), keepdims=True)
-    error = field - truth.fields.reshape(len(field), 2, *blocks).mean((3, 5))
-    length = np.sqrt((error**2).sum(1, keepdims=True) + 1e-4)
-    mean = (region * length).sum((2, 3), keepdims=True) + ERROR_FLOOR
-    return float(np.log(mean).mean()), region * error / (length * mean * len(field))
+    """Return the loss of fields (image, axis, *nodes), and its derivative."""
+    shape, space = truth.tissue.shape[1:], tuple(range(2, field.ndim))
+    blocks = [
+        size for nodes, side in zip(field.shape[2:], shape, strict=True) for size in (nodes, side // nodes)
+    ]
+    within, pixel = tuple(2 * axis - 1 for axis in space), max(shape) / SIDE
+    region = truth.tissue.reshape(len(field), 1, *blocks).mean(within, np.float32) + 0.02
+    region /= region.sum(space, keepdims=True)
+    error = field - truth.fields.reshape(*field.shape[:2], *blocks).mean(within)
+    length = np.sqrt((error**2).sum(1, keepdims=True) + 1e-4 * pixel**2)
+    mean = (region * length).sum(space, keepdims=True) + ERROR_FLOOR * pixel
+    return float(np.log(mean / pixel).mean()), region * error / (length * mean * len(field))
 
 
 class LapnetTask:
     def __init__(
         self, start: Weights, training: Sequence[Series], validation: Sequence[Series], device: str
     ) -> None:
-        self._start, self._training, self._validation, self._device = start, training, validation, device
+        self._start, self._mix, self._validation, self._device = (
+            start,
+            LapnetMix(training),
+            validation,
+            device,
+        )
+        self._answers: list[tuple[Patches, tuple[torch.Tensor, torch.Tensor]]] = []
         self.network = torch.nn.ParameterDict(
             {name: torch.tensor(start.arrays[name]) for name in sorted(start.arrays)}
         )
@@ -47,23 +61,28 @@ class LapnetTask:
         """Return the network's answer as arrays, and keep it as tensors for `_pass_loss`."""
         arrays = [patches.common, patches.difference, patches.history, *patches.gradient]
         common, difference, history, *gradient = map(self._tensor, arrays)
-        self._patches = Patches(common, difference, gradient, history, patches.size)
-        self._answer = forward(dict(self.network.items()), self._patches, torch)
-        weights, damping = (each.detach().cpu().numpy() for each in self._answer)
+        tensors = Patches(common, difference, gradient, history, patches.size)
+        self._answers.append((tensors, forward(dict(self.network.items()), tensors, torch)))
+        weights, damping = (each.detach().cpu().numpy() for each in self._answers[-1][1])
         return weights, damping
 
     def _pass_loss(self, latest: Pass, truth: TrainingBatch) -> torch.Tensor:
         """The step solves a symmetric linear system, so its derivative takes one more such solve."""
         value, slope = _loss_and_slope(latest.field, truth)
-        adjoint = latest.bending.solve(latest.equations.precision, slope)
-        adjoint, step = (self._tensor(each).flatten(2) for each in (adjoint, latest.step))
-        precision, rhs = self._patches.equations(*self._answer)
-        imbalance = [rhs[a] - precision[a][0] * step[:, 0] - precision[a][1] * step[:, 1] for a in (0, 1)]
-        linearised = (adjoint * torch.stack(imbalance, 1)).sum()
-        return value + linearised - linearised.detach()
+        on_nodes, linearised = (latest.bending.solve(latest.equations.precision, slope), latest.step), []
+        for normal, (patches, answer) in enumerate(self._answers):
+            adjoint, step = (self._tensor(Planes.on_patches(each, normal)) for each in on_nodes)
+            precision, rhs = patches.equations(*answer)
+            moved = [(torch.stack(row, 1) * step).sum(1) for row in precision]
+            share = slope[0, 0].size / step.shape[2]
+            linearised.append(share * (adjoint * (torch.stack(rhs, 1) - torch.stack(moved, 1))).sum())
+        self._answers.clear()
+        total = torch.stack(linearised).sum()
+        return value + total - total.detach()
 
     def loss(self, rng: np.random.Generator, batch: int) -> torch.Tensor:
-        truth = training_batch(self._training, batch, rng.random() < 0.45, rng)
+        kind = rng.choice(list(KINDS), p=list(KINDS.values()))
+        truth = self._mix.batch(kind, batch, rng.random() < COMPLETE_SHARE, rng)
         losses = torch.stack([self._pass_loss(latest, truth) for latest in passes(truth.pairs, self._weigh)])
         shares = torch.arange(1.0, len(losses) + 1, device=self._device)
         return (shares * losses).sum() / shares.sum()
@@ -72,10 +91,16 @@ class LapnetTask:
         arrays = {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}
         return replace(self._start, arrays=arrays)
 
-    @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        def fields(weigh: Weigh, pairs: Pairs) -> np.ndarray:
-            return interpolate(list(passes(pairs, weigh))[-1].field, SHAPE, to_pixels=True)
+        """Errors are in pixels of a 128 x 128 image."""
 
-        methods = {"": partial(fields, self._weigh), ", plain LAP": partial(fields, plain_weights)}
-        return validation_errors(self._validation, methods)
+        def fields(weigh: Weigh, pairs: Pairs) -> np.ndarray:
+            return interpolate(list(passes(pairs, weigh))[-1].field, pairs.moving.shape[1:], to_pixels=True)
+
+        rules = {"": weighting(self.weights(), np), ", plain LAP": plain_weights}
+        methods, mix = (
+            {name: partial(fields, rule) for name, rule in rules.items()},
+            LapnetMix(self._validation, 1),
+        )
+        others = {kind: partial(mix.batch, kind, is_complete=False) for kind in KINDS if kind != "images"}
+        return validation_errors(self._validation, methods, others)

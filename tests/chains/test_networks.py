@@ -17,6 +17,9 @@ from mocostream.models import lapnet, lapnet_cnn, networks
 
 BREATHING = Protocol(matrix=64, coils=1, shots=8, lines=12, golden=True, motion="breathing", shift_px=6)
 HEARTBEAT = replace(BREATHING, motion="heartbeat", shift_px=4, shots=5, lines=24)
+WITH_FAT = Protocol.scanner(
+    matrix=64, coils=3, shots=6, lines=16, motion="breathing", shift_px=3, bandwidth_hz=1500
+)
 
 
 def field_error(scan, chain):
@@ -37,7 +40,7 @@ def field_error(scan, chain):
 @pytest.mark.parametrize(
     ("name", "gadget", "protocols", "share"),
     [
-        ("nonrigid", "lapnet", [replace(BREATHING, shift_px=3, seed=seed) for seed in range(3)], 0.96),
+        ("nonrigid", "lapnet", [WITH_FAT], 0.96),
         ("attention", "attention", [HEARTBEAT], 0.8),
     ],
 )

@@ -10,7 +10,7 @@ from mocostream.core.motion.lap import nodes as lap_nodes
 from mocostream.core.simulation.random_objects import organs
 from mocostream.models import lapnet
 from mocostream.models.networks import untrained
-from mocostream.models.training import loop
+from mocostream.models.training import lapnet_mix, lapnet_task, loop
 from mocostream.models.training.csa_task import CsaTask, registration_loss
 from mocostream.models.training.lapnet_task import LapnetTask
 from mocostream.models.training.loop import Schedule, train
@@ -43,8 +43,12 @@ def test_a_foreign_checkpoint_is_refused(tmp_path):
         next(train(TASKS["lapnet"](), SCHEDULE, tmp_path / "checkpoint", ""))
 
 
-@pytest.mark.parametrize("output", [slice(0, -1), -1], ids=["weights", "damping"])
-def test_lapnets_gradient_through_the_solver_matches_finite_differences(output, monkeypatch):
+@pytest.mark.parametrize(
+    ("output", "kind"), [(slice(0, -1), "images"), (-1, "images"), (slice(0, -1), "volumes")], ids=str
+)
+def test_lapnets_gradient_through_the_solver_matches_finite_differences(output, kind, monkeypatch):
+    monkeypatch.setattr(lapnet_task, "KINDS", {kind: 1})
+    monkeypatch.setattr(lapnet_mix, "VOLUME_SHAPE", (16, 16, 16))
     monkeypatch.setattr(lap_kspace, "PASSES", {32: 1})
     monkeypatch.setattr(lap_nodes, "SOLVER_STEPS", 60)
     task = TASKS["lapnet"]()
