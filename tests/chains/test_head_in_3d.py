@@ -16,6 +16,7 @@ from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io.outputs import Outputs
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import EndOfImage, Image, Motion, Readouts, Series, Shot, Status
+from support import cupy_stand_in
 from support.finished_images import save
 
 STACK = Protocol.scanner(
@@ -83,7 +84,10 @@ def test_a_nod_of_an_oblique_stack_is_found_and_undone():
 
 @pytest.mark.parametrize("device", ["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 def test_a_gpu_gives_the_same_images(device):
+    cupy_stand_in.COUNTS.clear()
     images = corrected(through(simulated_messages(scan_of(**NOD)), device=device))
+    counts = cupy_stand_in.COUNTS  # Only the stand-in counts.
+    assert counts["operations"] <= 4500 * STACK.slices and counts["synchronisations"] <= 50 * STACK.slices
     assert not any("GPU" in text for image in images for text in image.warnings), images[0].warnings
     pairs = [(a.pixels, b.pixels) for a, b in zip(images, corrected(messages_of(**NOD)), strict=True)]
     assert max(nrmse(*pair, brain) for pair, brain in zip(pairs, scan_of(**NOD).brain, strict=True)) < 0.01

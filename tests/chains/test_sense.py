@@ -12,6 +12,7 @@ from mocostream.core.fourier import to_image
 from mocostream.core.metrics import nrmse
 from mocostream.gadgets.messages import Image, Series
 from mocostream.gadgets.mrd.records import LINE, Flag
+from support import cupy_stand_in
 from support.dialects import Dialect, Protocol, header, picture, readouts, stream, written
 from support.scans import scan_of
 from support.sorted_shots import notices_in
@@ -49,7 +50,10 @@ def test_any_trajectory_gives_the_object(change):
 
 def test_it_runs_on_each_device(device):
     protocol = replace(CARTESIAN, skip=2, calibration=8)
+    cupy_stand_in.COUNTS.clear()
     assert error(written(protocol, COUNTED), protocol, device=device) < 0.03
+    counts = cupy_stand_in.COUNTS  # Only the stand-in counts.
+    assert counts["operations"] <= 18_000 and counts["synchronisations"] <= 35
 
 
 @pytest.mark.parametrize("noise_scan", [True, False])
