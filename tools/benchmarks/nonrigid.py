@@ -44,5 +44,5 @@ def command(
     print_heading("Scan", "Chain", "Variant", "NRMSE", "Uncorrected", "End-point error, px", "CPU seconds")
     for title, chain, protocol in cases.SIMULATED:
         figures = np.mean([cases.score_scan(chain, protocol, seed + draw) for draw in range(scans)], 0)
-        for variant, (*errors, seconds) in zip(cases.VARIANTS, figures, strict=True):
+        for variant, (*errors, seconds) in zip([*cases.VARIANTS, cases.BEST_CASE], figures, strict=True):
             print_row(title, f"`{chain}`", variant, *(f"{each:.3f}" for each in errors), f"{seconds:.1f}")

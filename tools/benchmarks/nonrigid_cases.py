@@ -1,32 +1,40 @@
 """The scans of `mocostream benchmark nonrigid`, and their scores."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from time import process_time
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 from scipy import ndimage
 
 from mocostream.chains.api import Reconstruction, reconstruct
+from mocostream.chains.chain import Chain
 from mocostream.chains.loading import load_chain
 from mocostream.core.errors import Refusal
 from mocostream.core.metrics import end_point_error, nrmse, tissue
+from mocostream.core.motion.dense.model import Fields
+from mocostream.core.operators.fields import linear_resize
 from mocostream.core.poses import pose_fields
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import SimulatedScan, fitted, simulate
+from mocostream.gadgets.base import Estimator, Moment
 from mocostream.gadgets.io.simulated import simulated_messages
+from mocostream.gadgets.messages import Motion, Shot
 
 NETWORKS = ("lapnet", "attention")
 VARIANTS = {
-    "whole": ((), []),
-    "no network": (NETWORKS, ["refine_fields.effort=1"]),
-    "no network, less effort": (NETWORKS, ["refine_fields.effort=0.6"]),
-    "no refinement": (("refine_fields",), []),
+    "whole": (),
+    "no network": NETWORKS,
+    "no refinement": ("refine_fields",),
 }
-"""Each variant leaves out these gadgets, and has these settings."""
+"""Each variant leaves out these gadgets."""
+BEST_CASE = "true first fields"
+"""In this further variant the truth takes the network's place, at no cost. No network could gain more."""
 
 BREATHING = Protocol(motion="breathing", shift_px=10)
 HEARTBEAT = Protocol(motion="heartbeat", shift_px=8, shots=10, lines=40, golden=True, coils=4)
@@ -53,20 +61,50 @@ CLEAN = replace(HEARTBEAT, motion="none", coils=1, snr=None, phase_errors=False,
 FILMED = (("nonrigid", CLEAN), ("attention", CLEAN), ("attention", replace(CLEAN, shots=5)))
 
 
-def _variants(name: str, scan: SimulatedScan) -> Iterator[tuple[Reconstruction, float]]:
-    """Give the result of each variant of a chain, and its CPU time without any import of PyTorch."""
-    if name == "attention":
+class TrueFields(Estimator[None]):
+    """Give the simulator's own fields as a registration would, at the size that refinement reads."""
+
+    gives = ("fields",)
+
+    backward_mm: list[Any] = Field(exclude=True)
+
+    def begin(self, first: Shot) -> None:
+        return None
+
+    def update(self, state: None, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion | None:
+        fields = Fields(self.backward_mm[: len(shots)], shots[0].view.grid)
+        return replace(guess, reference=0, model=fields) if moment in (Moment.ARRIVAL, Moment.END) else None
+
+
+def _timed(chain: Chain, scan: SimulatedScan) -> tuple[Reconstruction, float]:
+    """Give the result, and its CPU time without any import of PyTorch."""
+    if "attention" in chain.gadget_names:
         import_module("mocostream.models.csa")
-    for left_out, settings in VARIANTS.values():
-        chain, began = load_chain(name, settings).without(*left_out), process_time()
-        yield reconstruct(simulated_messages(scan), chain, device="cpu", threads=1), process_time() - began
+    began = process_time()
+    return reconstruct(simulated_messages(scan), chain, device="cpu", threads=1), process_time() - began
+
+
+def _variants(name: str) -> list[Chain]:
+    return [load_chain(name).without(*left_out) for left_out in VARIANTS.values()]
+
+
+def _best_case(name: str, scan: SimulatedScan) -> Chain:
+    chain, fields = (
+        load_chain(name),
+        Fields.of_forward(linear_resize(scan.fields, (48, 48)), scan.protocol.grid),
+    )
+    truth = TrueFields(backward_mm=list(fields.backward_mm))
+    return replace(
+        chain, gadgets=tuple(truth if kind in NETWORKS else gadget for kind, gadget in chain.steps)
+    )
 
 
 def score_scan(chain: str, protocol: Protocol, seed: int) -> list[tuple[float, float, float, float]]:
     """Give each variant's NRMSE with and without correction, its fields' error in pixels, and its time."""
     scan, rows = simulate(replace(protocol, seed=seed)), []
     truth, true_fields = scan.truth[0], np.asarray(scan.fields)
-    for result, seconds in _variants(chain, scan):
+    for variant in [*_variants(chain), _best_case(chain, scan)]:
+        result, seconds = _timed(variant, scan)
         pairs = zip(np.asarray(result.motion[0].fields)[1:], true_fields[1:], strict=True)
         error_mm = float(np.mean([end_point_error(found, true, tissue(truth)) for found, true in pairs]))
         images = nrmse(result.corrected[0], truth), nrmse(result.uncorrected[0], truth)
@@ -77,7 +115,7 @@ def score_scan(chain: str, protocol: Protocol, seed: int) -> list[tuple[float, f
 def score_tissues(chain: str, protocol: Protocol, seed: int) -> tuple[str, tuple[float, ...]]:
     """Give the verdict, and the figures of `score_scan` for the whole chain, in the brain or the organs."""
     scan = simulate(replace(protocol, seed=seed))
-    result, seconds = next(_variants(chain, scan))
+    result, seconds = _timed(load_chain(chain), scan)
     true_fields = pose_fields(scan.poses, protocol.grid) if scan.fields is None else scan.fields
     pairs = zip(np.asarray(result.motion[0].fields)[1:], true_fields[1:], strict=True)
     error_mm = float(np.mean([end_point_error(found, true, scan.brain[0]) for found, true in pairs]))
@@ -105,6 +143,5 @@ def score_film(path: Path, chain: str, protocol: Protocol) -> list[float]:
     change = ndimage.gaussian_filter(film.truth.std(0), 2)
     moving = change > 0.3 * change.max()
     blurred = nrmse(film.truth.mean(0), film.truth[0], moving)
-    return [
-        nrmse(result.corrected[0], film.truth[0], moving) / blurred for result, _ in _variants(chain, scan)
-    ]
+    images = (_timed(variant, scan)[0].corrected[0] for variant in _variants(chain))
+    return [nrmse(image, film.truth[0], moving) / blurred for image in images]
