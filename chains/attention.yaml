@@ -11,5 +11,5 @@ gadgets:
   - track_viterbi
   - combine_coils
   - attention
-  - refine_fields: {effort: 1.5}
+  - refine_fields: {stiffness: 2}
   - recover_fields
