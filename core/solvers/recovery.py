@@ -18,7 +18,7 @@ THRESHOLD_PER_NOISE = {"wavelet": 0.4, "total_variation": 0.15}
 
 @dataclass(frozen=True)
 class Solver:
-    """These are the settings of ADMM, as the gadget `recover` explains them."""
+    """These are the settings of the solver, as the gadget `recover` explains them."""
 
     prior: Literal["wavelet", "total_variation"] = "wavelet"
     strength: float = 1.0

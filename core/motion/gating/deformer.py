@@ -78,7 +78,7 @@ class Deformer:
     def operators(self, deformation: Array) -> tuple[LinearInterpolation, Array]:
         return self.warp(self.sources(deformation)), self.gain(deformation)
 
-    def trust(self, sources: Array) -> Array:
+    def pixel_weights(self, sources: Array) -> Array:
         """Give each pixel a weight from 0 to 1: it is low at a slab's faces, and for tissue from outside."""
         xp = namespace(sources)
         room = (

@@ -56,19 +56,19 @@ def improved(
         """Give a state's warp, and its terms of the gradients by image and field, and of the Hessian."""
         seen = level.seen(fine, motion.deformations(gating.centres[state]))
         residual = level.residual(state, seen.image)
-        conjugates = seen.derivatives.conj() * (deformer.trust(seen.sources) * share)
+        conjugates = seen.derivatives.conj() * (deformer.pixel_weights(seen.sources) * share)
         products = xp.stack([(conjugates[row] * seen.derivatives[column]).real for row, column in pairs])
-        pull = spreading.adjoint((conjugates * residual).real.copy())
-        return seen.warp, seen.gain * residual, pull, spreading.adjoint(products)
+        descent = spreading.adjoint((conjugates * residual).real.copy())
+        return seen.warp, seen.gain * residual, descent, spreading.adjoint(products)
 
     change = 0 * motion.patterns
     for _ in range(steps):
         fine = deformer.oversampling.forward(image)
         correction, force = xp.zeros_like(fine), xp.zeros_like(change)
         hessian = xp.zeros((image.ndim + 1, *force.shape[1:]), np.float32)
-        for state, (warp, residual, pull, products) in level.each_state(linearised):
+        for state, (warp, residual, descent, products) in level.each_state(linearised):
             warp.add_adjoint(residual, correction)
-            force += amounts[state].reshape((-1,) + (1,) * pull.ndim) * pull
+            force += amounts[state].reshape((-1,) + (1,) * descent.ndim) * descent
             for product, (row, column) in zip(products, pairs, strict=True):
                 hessian[row, column] += float(leverages[state]) * product
                 hessian[column, row] = hessian[row, column]

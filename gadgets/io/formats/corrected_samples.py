@@ -25,7 +25,7 @@ class CorrectedSamples:
     cycles: np.ndarray
     """They lie at (readout, sample, axis), in cycles per field of view of `image.view.grid`, x first."""
     weights: np.ndarray
-    """These (readout, sample) are the density compensation, with the trust in each sample worked in."""
+    """These (readout, sample) are the density compensation, times the weight of each sample."""
     maps: np.ndarray | None
 
 
