@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.fft import next_fast_len
 
-from mocostream.core.arrays import Array, namespace, scipy_module
+from mocostream.core.arrays import Array, namespace, ratio, scipy_module
 from mocostream.core.poses import turn
 
 DEGREE = 4
@@ -43,6 +43,27 @@ def polynomials(places: np.ndarray) -> np.ndarray:
 
 
 _FIT = np.linalg.pinv(polynomials(_PROBES))
+_DEGREES = np.log2(monomials(np.array(2.0), np.array(2.0), DEGREE)).astype(int)
+_ORDER = _DEGREES.argsort(kind="stable")
+_ORTHONORMAL = np.linalg.qr(polynomials(_PROBES)[:, _ORDER])[1][:, _ORDER.argsort()]
+"""It takes coefficients to those of polynomials that are orthonormal on the rings, by rising degree."""
+
+
+def following(coefficients: np.ndarray, moves: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Regress (shot, term) polynomials on (shot, 3) `moves`; give the (4, term) intercept and slopes.
+
+    The slopes of each degree shrink by 1 - 1 / F, with F their variance over that of chance. A move mostly
+    tilts the shading, which the errors of the higher degrees would otherwise hide.
+    """
+    design, values = np.c_[np.ones(len(moves)), moves], coefficients @ _ORTHONORMAL.T
+    weighted, degrees = design.T * weights, _DEGREES[_ORDER]
+    line = np.linalg.solve(weighted @ design + np.diag([1e-9, 1, 1, 1]), weighted @ values)
+    fitted = design @ line
+    explained, left = (
+        np.bincount(degrees, weights @ part**2) for part in (fitted - fitted.mean(0), values - fitted)
+    )
+    line[1:] *= (1 - ratio(left / max(len(moves) - 4, 1), explained / 3)).clip(0)[degrees]
+    return line @ np.linalg.inv(_ORTHONORMAL).T
 
 
 def seen_by_blades(

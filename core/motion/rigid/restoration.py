@@ -7,6 +7,7 @@ import numpy as np
 from mocostream.core.arrays import Array, energy, namespace, ratio
 from mocostream.core.batching import in_batch
 from mocostream.core.blades.echoes import LEAST_WEIGHT
+from mocostream.core.blades.shading import following
 from mocostream.core.fourier import centred
 from mocostream.core.motion.blade_misfit import blade_misfit
 from mocostream.core.motion.misfit import RADIUS
@@ -170,16 +171,8 @@ def _shading_by_pose(fit: BladeFit, reference: int, fov_mm: float) -> np.ndarray
     An outlier, whose contrast may differ, keeps all its own.
     """
     moves = (fit.poses - fit.poses[reference]) * (256 / fov_mm, 256 / fov_mm, 100)  # about in pixels
-    design = np.c_[np.ones(len(moves)), moves]
-    weighted = design.T * fit.weights
-    line = np.linalg.solve(weighted @ design + np.diag([1e-9, 1, 1, 1]), weighted @ fit.shading)
-    # The line counts only as far as its F statistic exceeds that of chance.
-    fitted = design @ line
-    explained, left = (
-        fit.weights @ energy(part, 1) for part in (fitted - fitted.mean(0), fit.shading - fitted)
-    )
-    share = np.clip(ratio(explained / 3, left / max(len(moves) - 4, 1)) - 1.2, 0, 1)
-    return np.where(fit.weights[:, None] < OUTLIER_WEIGHT, fit.shading - line[0], share * moves @ line[1:])
+    line = following(fit.shading, moves, fit.weights)
+    return np.where(fit.weights[:, None] < OUTLIER_WEIGHT, fit.shading - line[0], moves @ line[1:])
 
 
 def _motion_px(poses: np.ndarray, samples: Samples) -> float:
