@@ -125,7 +125,7 @@ def validation_errors(
     `others` draw further kinds of batches, given a `count` and an `rng`.
     """
     figures, images = {}, partial(training_batch, series)
-    kinds = {
+    kinds: dict[str, Callable[..., TrainingBatch]] = {
         "both undersampled": partial(images, complete_reference=False),
         "complete reference": partial(images, complete_reference=True),
         **(others or {}),

@@ -71,7 +71,7 @@ def _candidates(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     lags = np.stack(np.meshgrid(*(np.fft.fftfreq(side, 1 / side) for side in shape), indexing="ij"), -1)
     lags = lags.reshape(-1, len(shape)).astype(np.float32)
     preference = (3 * abs(lags) <= shape).all(1) * SHIFT_PREFERENCE ** lags.any(1)
-    return lags[:, ::-1].copy(), preference.astype(np.float32)
+    return lags[:, ::-1].copy(), np.asarray(preference, np.float32)
 
 
 class _Resolution:
