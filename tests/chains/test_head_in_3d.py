@@ -90,9 +90,7 @@ def test_a_gpu_gives_the_same_images(device):
     assert counts["operations"] <= 4500 * STACK.slices and counts["synchronisations"] <= 50 * STACK.slices
     assert not any("GPU" in text for image in images for text in image.warnings), images[0].warnings
     pairs = [(a.pixels, b.pixels) for a, b in zip(images, corrected(messages_of(**NOD)), strict=True)]
-    assert max(nrmse(*pair, brain) for pair, brain in zip(pairs, scan_of(**NOD).brain, strict=True)) < 0.01
-    # In an end slice, which has lost tissue, rounding can decide whether a sector of the scalp is found.
-    assert max(nrmse(*pair) for pair in pairs[1:-1]) < 0.01
+    assert max(nrmse(*pair) for pair in pairs) < 0.005
 
 
 def test_only_slices_at_the_ends_say_that_they_lost_tissue():

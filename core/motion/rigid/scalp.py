@@ -26,6 +26,8 @@ SECTORS, THICKER_MM = 24, 4
 """The layer is sought in each of these directions, and may there be this much thicker than on average."""
 VALLEY = 0.6
 """The layer ends where, below this share of its peak, the brightness has stopped falling."""
+SOFTNESS = 0.04
+"""Both conditions set in over this share of the peak, so that rounding cannot decide on a whole sector."""
 
 
 def _depths(smooth: np.ndarray, grid: Grid) -> np.ndarray:
@@ -42,11 +44,13 @@ def _depths(smooth: np.ndarray, grid: Grid) -> np.ndarray:
     return ndimage.distance_transform_edt(regions != regions[0, 0])[1:-1, 1:-1]
 
 
-def _valleys(profiles: np.ndarray) -> tuple[Array, Array]:
-    """Give where (..., depth) profiles of brightness first reach a dark floor, and whether they do."""
+def _valleys(profiles: np.ndarray) -> np.ndarray:
+    """Give the odds (..., depth) that profiles of brightness first reach a dark floor at each depth."""
     peaks = np.maximum.accumulate(profiles, -1)
-    ended = (profiles < VALLEY * peaks) & (np.diff(profiles, append=-np.inf) > -0.02 * peaks)
-    return ended.argmax(-1), ended.any(-1)
+    dark, level = VALLEY - ratio(profiles, peaks), ratio(np.diff(profiles, append=0), peaks) + 0.02
+    level[..., -1] = -1
+    ended = (0.5 + dark / SOFTNESS).clip(0, 1) * (0.5 + level / SOFTNESS).clip(0, 1) * (peaks > 0)
+    return -np.diff(np.cumprod(1 - ended, -1), prepend=1)
 
 
 def outer_layer(image: np.ndarray, grid: Grid) -> np.ndarray:
@@ -63,13 +67,13 @@ def outer_layer(image: np.ndarray, grid: Grid) -> np.ndarray:
     sums = np.reshape(
         [np.bincount(bins, each, SECTORS * (thickest + 3)) for each in (smooth[band], None)], (2, SECTORS, -1)
     )[..., 3:]
-    usual, exists = _valleys(ratio(*sums.sum(1)))
-    ends, found = _valleys(ratio(*sums))
-    found &= exists & (ends * pixel_mm <= usual * pixel_mm + THICKER_MM)
-    if found.any():
-        sectors = np.arange(SECTORS)
-        end = np.interp(sector, sectors[found], ends[found], period=SECTORS)
-        mask[band] = (end + 3.5 - depth).clip(0, 1) * np.interp(sector, sectors, found, period=SECTORS)
+    steps, overall = np.arange(thickest), _valleys(ratio(*sums.sum(1)))
+    deepest = ratio(overall @ steps, overall.sum()) + THICKER_MM / pixel_mm
+    odds = _valleys(ratio(*sums)) * overall.sum() * (deepest + 1 - steps).clip(0, 1)
+    found, ends = (
+        np.interp(sector, range(SECTORS), each, period=SECTORS) for each in (odds.sum(1), odds @ steps)
+    )
+    mask[band] = (ratio(ends, found) + 3.5 - depth).clip(0, 1) * found
     return mask
 
 
