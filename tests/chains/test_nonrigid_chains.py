@@ -73,7 +73,11 @@ def test_each_motion_gadget_helps_without_the_others(steps, share):
     assert field_error_px(fields, scan) < share * field_error_px(0 * fields, scan)
 
 
-@pytest.mark.parametrize("blades", [5, 10])
+@pytest.mark.parametrize(
+    ("blades", "device"),
+    [(5, "cpu"), (10, "cpu"), (5, "stand-in"), pytest.param(5, "cuda", marks=pytest.mark.gpu)],
+    indirect=["device"],
+)
 def test_attention_corrects_a_heartbeat(blades, device):
     scan = scanned(replace(BREATHING, motion="heartbeat", shots=blades, lines=24, golden=True))
     cupy_stand_in.COUNTS.clear()

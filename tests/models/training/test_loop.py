@@ -10,7 +10,7 @@ from mocostream.core.motion.lap import nodes as lap_nodes
 from mocostream.core.simulation.random_objects import organs
 from mocostream.models import lapnet
 from mocostream.models.networks import untrained
-from mocostream.models.training import lapnet_mix, lapnet_task, loop
+from mocostream.models.training import lapnet_mix, lapnet_task, loop, scanned_blades
 from mocostream.models.training.csa_task import CsaTask, registration_loss
 from mocostream.models.training.lapnet_task import LapnetTask
 from mocostream.models.training.loop import Schedule, train
@@ -25,6 +25,8 @@ SCHEDULE = Schedule(steps=3, batch=2, rate=0.01, seed=0)
 @pytest.mark.parametrize("make", TASKS.values(), ids=TASKS)
 def test_a_resumed_run_ends_like_an_unbroken_one(make, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_EVERY", 2)
+    monkeypatch.setattr(lapnet_task, "KINDS", {"blades": 0.7, "images": 0.3})
+    monkeypatch.setattr(scanned_blades, "SCANS", 2)
     whole, resumed = make(), make()
     list(train(whole, SCHEDULE, tmp_path / "whole", "data"))
     next(train(make(), SCHEDULE, tmp_path / "broken", "data"))
