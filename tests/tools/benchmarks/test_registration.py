@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mocostream.core.simulation.phantoms import torso
+from mocostream.models.training import validation
 from mocostream.tools.benchmarks import attention, registration, registration_peers
 
 
@@ -35,7 +36,8 @@ def test_the_shipped_attention_network_raises_the_overlap(tmp_path, capsys):
     assert float(overlap["shipped network alone"]) > float(overlap["no registration"])
 
 
-def test_each_placement_of_the_published_networks_gets_a_row(capsys):
+def test_each_placement_of_the_published_networks_gets_a_row(capsys, monkeypatch):
+    monkeypatch.setattr(validation, "GENERATED_PAIRS", 2)
     attention.command(published=True, steps=1, seeds=1, width=2, depth=2, side=16)
     rows = capsys.readouterr().out.split("---|\n")[-1].splitlines()
     assert [row.split(" | ")[1] for row in rows] == ["none", "skips", "before", "after", "none", "skips"]
