@@ -10,9 +10,10 @@ from mocostream.core.grid import Grid
 from mocostream.core.operators.sampling import sampling
 from mocostream.core.simulation import physiology
 from mocostream.core.simulation.continuous_protocol import ContinuousProtocol
+from mocostream.core.simulation.scan import NOISE_SAMPLES
+from mocostream.core.simulation.textures import complex_noise
 from mocostream.core.simulation.trunk import Trunk
 
-NOISE_SAMPLES = 4096
 LAG_S = 0.4
 """Some tissue follows the diaphragm this much later, so it goes in and out by different paths."""
 WAVEFORM_S = 0.0025
@@ -148,7 +149,7 @@ def _add_noise(
     )
 
     def noise(*shape: int) -> np.ndarray:
-        return rng.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0] * (level * 0.5**0.5)
+        return complex_noise(rng, *shape) * (level * 0.5**0.5)
 
     for signal in signals:
         for part in np.array_split(signal, 16):

@@ -13,6 +13,7 @@ from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.receiver import Receiver
 from mocostream.core.simulation.schedule import Schedule, schedule_of
 from mocostream.core.simulation.signal import line_amplitudes, signatures
+from mocostream.core.simulation.textures import complex_noise
 
 NOISE_SAMPLES = 4096
 AIR_LEVEL = 0.5
@@ -112,7 +113,7 @@ def _add_noise(
     """Add noise that is correlated between the coils, and return a noise scan."""
 
     def white(*shape: int) -> np.ndarray:
-        return rng.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0] * 0.5**0.5
+        return complex_noise(rng, *shape) * 0.5**0.5
 
     level = truth[truth > 0.1 * truth.max()].mean() if truth.any() else AIR_LEVEL
     level = level * protocol.matrix * protocol.oversampling**0.5

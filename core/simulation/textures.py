@@ -1,4 +1,4 @@
-"""Smooth random patterns, from which objects and their deformations are made."""
+"""Random patterns: smooth ones for objects and their deformations, and white noise for receivers."""
 
 import numpy as np
 
@@ -16,3 +16,8 @@ def smooth_noise(rng: np.random.Generator, count: int, shape: tuple[int, ...], c
     spectrum = envelope * (rng.standard_normal((count, *drawn)) + 1j * rng.standard_normal((count, *drawn)))
     pattern = to_image(centred(spectrum.astype(np.complex64), shape), tuple(range(-len(shape), 0))).real
     return pattern * np.float32(np.prod(shape) / np.linalg.norm(envelope))
+
+
+def complex_noise(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """Give white complex64 noise whose real and imaginary parts each have a variance of 1."""
+    return rng.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]

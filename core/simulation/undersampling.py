@@ -15,7 +15,7 @@ from mocostream.core.operators.sampling import sampling
 from mocostream.core.operators.zero_filling import within_nyquist, zero_filled
 from mocostream.core.poses import turn
 from mocostream.core.simulation.protocol import Protocol
-from mocostream.core.simulation.textures import smooth_noise
+from mocostream.core.simulation.textures import complex_noise, smooth_noise
 
 Pattern = Literal["blades", "radial", "cartesian", "poisson"]
 MASKS = 3
@@ -108,6 +108,6 @@ def received(images: np.ndarray, snr: float, rng: np.random.Generator) -> np.nda
     """Give `images` (image, [z,] y, x) the smooth shading and phase of one coil, and noise."""
     shading, phase = smooth_noise(rng, 2, images.shape[1:], 0.6)
     images = images * (np.exp(rng.uniform(0, 0.4) * shading) * phasor(rng.uniform(0, 1) * phase))
-    noise = rng.standard_normal((*images.shape, 2), np.float32).view(np.complex64)[..., 0]
+    noise = complex_noise(rng, *images.shape)
     brightness = (abs(images) ** 2).sum() / abs(images).sum()
     return images + noise * np.float32(brightness / snr / np.sqrt(2))

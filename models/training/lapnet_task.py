@@ -42,12 +42,8 @@ class LapnetTask:
     def __init__(
         self, start: Weights, training: Sequence[Series], validation: Sequence[Series], device: str
     ) -> None:
-        self._start, self._mix, self._validation, self._device = (
-            start,
-            LapnetMix(training),
-            validation,
-            device,
-        )
+        self._start, self._validation, self._device = start, validation, device
+        self._mix = LapnetMix(training)
         self._answers: list[tuple[Patches, tuple[torch.Tensor, torch.Tensor]]] = []
         self.network = torch.nn.ParameterDict(
             {name: torch.tensor(start.arrays[name]) for name in sorted(start.arrays)}
@@ -98,9 +94,7 @@ class LapnetTask:
             return interpolate(list(passes(pairs, weigh))[-1].field, pairs.moving.shape[1:], to_pixels=True)
 
         rules = {"": weighting(self.weights(), np), ", plain LAP": plain_weights}
-        methods, mix = (
-            {name: partial(fields, rule) for name, rule in rules.items()},
-            LapnetMix(self._validation, 1),
-        )
+        methods = {name: partial(fields, rule) for name, rule in rules.items()}
+        mix = LapnetMix(self._validation, seed=1)
         others = {kind: partial(mix.batch, kind, is_complete=False) for kind in KINDS if kind != "images"}
         return validation_errors(self._validation, methods, others)
