@@ -1,8 +1,9 @@
 """Finding the library that an array belongs to, so that each algorithm is written once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
+from inspect import signature
 from math import prod
 from typing import Any, TypeAlias
 
@@ -14,6 +15,24 @@ Array: TypeAlias = Any
 
 _HOST_TYPES = np.ndarray, np.generic, float
 _imported = cache(import_module)
+THREADED_FFT = 2**16
+"""Fewer values are transformed in less time than it takes to wake another thread."""
+
+
+class _HostFft:
+    """This is `scipy.fft`, but small arrays leave alone the threads that the runner offers."""
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        function = getattr(_imported("scipy.fft"), name)
+
+        def transform(array: Array, *arguments: Any, **options: Any) -> Array:
+            return function(array, *arguments, workers=1 if array.size < THREADED_FFT else None, **options)
+
+        setattr(self, name, transform if "workers" in signature(function).parameters else function)
+        return getattr(self, name)
+
+
+_HOST_FFT = _HostFft()
 
 
 def on_host(array: Array) -> bool:
@@ -31,7 +50,9 @@ def namespace(array: Array) -> Any:
 
 def scipy_module(name: str, array: Array) -> Any:
     """Give a SciPy subpackage such as "fft" or "ndimage", or its CuPy twin."""
-    return _imported(f"scipy.{name}" if on_host(array) else f"cupyx.scipy.{name}")
+    if not on_host(array):
+        return _imported(f"cupyx.scipy.{name}")
+    return _HOST_FFT if name == "fft" else _imported(f"scipy.{name}")
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -40,7 +61,12 @@ def to_host(array: Array) -> np.ndarray:
 
 def energy(array: Array, axis: int | tuple[int, ...] | None = None) -> Array:
     """Give the sum of squared magnitudes."""
-    return (array.real**2 + array.imag**2 if array.dtype.kind == "c" else array**2).sum(axis)
+    squares = array.real**2 + array.imag**2 if array.dtype.kind == "c" else array**2
+    if axis == ():
+        return squares
+    if axis == -1 and squares.shape[-1] == 2:  # A reduction over so short an axis is many times slower.
+        return squares[..., 0] + squares[..., 1]
+    return squares.sum(axis)
 
 
 def root_sum_of_squares(images: Array, axis: int = 0) -> Array:

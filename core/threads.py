@@ -16,13 +16,15 @@ SMALLEST = 2**15
 """With fewer pixels, threads mostly wait for Python's lock."""
 
 
-def in_threads(function: Callable[[T], R], items: Iterable[T], like: Array) -> Iterator[R]:
-    """Give `function` of each item in order, so that sums do not depend on the cores. `like` is an image.
+def in_threads(function: Callable[[T], R], items: Iterable[T], pixels: int, like: Array) -> Iterator[R]:
+    """Give `function` of each item in order, so that sums do not depend on the cores.
 
-    Each thread has at most one result waiting, which bounds the memory.
+    Each call works on this many `pixels`, on the device of `like`. Each thread has at most one result
+    waiting, which bounds the memory.
     """
-    cores = scipy.fft.get_workers()
-    if cores == 1 or not on_host(like) or like.size < SMALLEST:
+    items = list(items)
+    cores = min(scipy.fft.get_workers(), len(items))
+    if cores <= 1 or not on_host(like) or pixels < SMALLEST:
         yield from map(function, items)
         return
     with ThreadPoolExecutor(cores) as pool:

@@ -21,8 +21,8 @@ from mocostream.core.errors import Refusal
 INTERRUPTED = 128 + signal.SIGINT
 """This is the status after Ctrl-C or SIGTERM."""
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-UNUSED_BY_SCIPY = ("numpy.f2py", "numpy.testing")
-"""SciPy copies every name of NumPy, and importing these for that took a tenth of a command's start-up."""
+UNUSED_BY_SCIPY = ("numpy.f2py", "numpy.testing", "numpy.ma", "numpy.polynomial")
+"""SciPy copies every name of NumPy, and importing these for that took a sixth of a command's start-up."""
 
 
 class Device(StrEnum):

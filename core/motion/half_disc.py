@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.fft import next_fast_len
 
-from mocostream.core.arrays import Array, energy, namespace, ratio, scatter, scipy_module
+from mocostream.core.arrays import Array, along_axes, energy, namespace, ratio, scatter, scipy_module
 from mocostream.core.grid import Grid
 from mocostream.core.operators.base import LinearOperator
 
@@ -72,13 +72,12 @@ half_disc = lru_cache(32)(HalfDisc)
 
 
 def interior(brightness: Array) -> Array:
-    """Give the mask of the tissue that lies beneath the scalp, in (image, y, x) images."""
+    """Give the mask of the tissue that lies beneath the scalp, in square (image, y, x) images."""
     level = ratio(energy(brightness, (1, 2)), brightness.sum((1, 2)))[:, None, None]
-    width, tissue = (
-        2 * round(SCALP_DEPTH * brightness.shape[1]) + 1,
-        (brightness > 0.15 * level).astype(np.float32),
-    )
-    return scipy_module("ndimage", tissue).minimum_filter(tissue, (1, width, width))
+    xp, places = namespace(brightness), np.arange(brightness.shape[1])
+    near = xp.asarray(abs(places[:, None] - places) <= round(SCALP_DEPTH * len(places)), np.float32)
+    air = (brightness <= 0.15 * level).astype(np.float32)
+    return (along_axes([near, near], air) == 0).astype(np.float32)
 
 
 class Strips(LinearOperator):

@@ -88,9 +88,9 @@ def _doubling(size: int, period: int, xp: Any) -> Array:
 
     It goes through an image of `period` pixels, and undoes there the blur of linear interpolation.
     """
-    places, apart = np.fft.fftfreq(period), np.arange(2 * size + 3)[:, None] / 2 - 1 - np.arange(size)
-    matrix = np.cos(2 * np.pi * apart[..., None] * places) @ np.sinc(places / 2) ** -2 / period
-    return xp.asarray(matrix, np.float32)
+    places, apart = np.fft.fftfreq(period), np.arange(2 * size + 3)[:, None] - 2 - 2 * np.arange(size)
+    kernel = np.cos(np.pi * np.outer(np.arange(2 * size + 1), places)) @ np.sinc(places / 2) ** -2 / period
+    return xp.asarray(kernel[abs(apart)], np.float32)
 
 
 def _interpolated(half: Array, along: Array, across: Array) -> Array:

@@ -66,3 +66,13 @@ class Diagonal(LinearOperator):
 
     def adjoint(self, y: Array, /) -> Array:
         return self.factors.conj() * y
+
+
+class OnlyItem(LinearOperator):
+    """This takes a stack of one array to that array."""
+
+    def forward(self, x: Array, /) -> Array:
+        return x[0]
+
+    def adjoint(self, y: Array, /) -> Array:
+        return y[None]

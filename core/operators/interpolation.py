@@ -54,31 +54,59 @@ class Separable(LinearOperator):
         return along_axes(self._transposed, values)
 
 
-class CubicInterpolation(LinearOperator):
-    """This takes real or complex images (..., *shape) to (..., *points), by one sparse matrix."""
+class SparseInterpolation(LinearOperator):
+    """This takes real or complex images (..., *shape) to (..., *points), by one sparse matrix.
 
-    def __init__(self, positions: Array, shape: tuple[int, ...]) -> None:
-        xp, count = namespace(positions), positions[0].size
-        self._shape, self._points = shape, positions.shape[1:]
-        columns, weights = xp.zeros((1, count), xp.int32), xp.ones((1, count), xp.float32)
+    Each point has the same number of taps: `weights` and flat pixel `columns` are both (point, tap).
+    """
+
+    def __init__(
+        self, weights: Array, columns: Array, shape: tuple[int, ...], points: tuple[int, ...]
+    ) -> None:
+        xp, (count, taps) = namespace(weights), weights.shape
+        self.shape, self.points = shape, points
+        rows = xp.arange(count + 1, dtype=xp.int32 if weights.size < 2**31 else xp.int64) * taps
+        entries = (weights.ravel(), columns.ravel(), rows)
+        self._matrix = scipy_module("sparse", weights).csr_matrix(entries, shape=(count, prod(shape)))
+        self._transposed = self._matrix.T
+
+    def forward(self, images: Array, /) -> Array:
+        return _times(self._matrix, images, self.shape, self.points)
+
+    def adjoint(self, values: Array, /) -> Array:
+        return _times(self._transposed, values, self.points, self.shape)
+
+    def add_adjoint(self, values: Array, image: Array) -> None:
+        image += self.adjoint(values)
+
+
+class CubicInterpolation(SparseInterpolation):
+    """This has four taps along each axis.
+
+    The first `batch` axes of the points count images, (..., *batch, *shape), each with its own positions.
+    """
+
+    def __init__(self, positions: Array, shape: tuple[int, ...], batch: int = 0) -> None:
+        xp, count, points = namespace(positions), positions[0].size, positions.shape[1:]
+        columns = xp.arange(count, dtype=xp.int32)[None] // prod(points[batch:])
+        weights = xp.ones((1, count), xp.float32)
         for size, position in zip(shape, positions[::-1], strict=True):
             indices, shares = _taps(position.ravel(), size, cubic=True)
             columns = (columns[:, None] * size + indices).reshape(-1, count)
             weights = (weights[:, None] * shares).reshape(-1, count)
-        rows = xp.arange(count + 1, dtype=xp.int32 if weights.size < 2**31 else xp.int64) * len(weights)
-        entries = (weights.T.ravel(), columns.T.ravel(), rows)
-        self._matrix = scipy_module("sparse", positions).csr_matrix(entries, shape=(count, prod(shape)))
-        self._transposed = self._matrix.T
-
-    def forward(self, images: Array, /) -> Array:
-        return _times(self._matrix, images, self._shape, self._points)
-
-    def adjoint(self, values: Array, /) -> Array:
-        return _times(self._transposed, values, self._points, self._shape)
+        super().__init__(weights.T, columns.T, points[:batch] + shape, points)
 
 
 def _times(matrix: Array, values: Array, given: tuple[int, ...], made: tuple[int, ...]) -> Array:
-    rows = [matrix @ row for row in values.reshape(-1, prod(given))]
+    def product(row: Array) -> Array:
+        if row.dtype.kind != "c":
+            return matrix @ row
+        # For a complex row, each product would first make a complex copy of the matrix.
+        result = namespace(row).empty(matrix.shape[0], row.dtype)
+        result.real, result.imag = matrix @ row.real, matrix @ row.imag
+        return result
+
+    rows = list(map(product, values.reshape(-1, prod(given))))
     return _joined(rows).reshape(values.shape[: -len(given)] + made)
 
 
@@ -87,14 +115,11 @@ def _joined(pieces: list[Array]) -> Array:
 
 
 class LinearInterpolation(LinearOperator):
-    """This does the same linearly. It needs no matrix, so it is small and quick to set up.
-
-    The first `batch` axes of the points count images, (..., *batch, *shape), each with its own positions.
-    """
+    """This does the same linearly. It needs no matrix, so it is small and quick to set up."""
 
     def __init__(self, positions: Array, shape: tuple[int, ...], batch: int = 0) -> None:
-        xp, self._points = namespace(positions), positions.shape[1:]
-        self.shape = self._points[:batch] + shape
+        xp, self.points = namespace(positions), positions.shape[1:]
+        self.shape = self.points[:batch] + shape
         exact = xp.float32 if prod(shape) <= 2**24 else xp.float64
         cells, self._fractions = 0, []
         for size, position in zip(shape, positions.reshape(len(shape), -1)[::-1], strict=True):
@@ -103,7 +128,7 @@ class LinearInterpolation(LinearOperator):
             cells = cells * size + below.astype(exact, copy=False)
         self._cells = xp.asarray(cells, xp.int64)
         if batch:
-            by_image = self._cells.reshape(prod(self._points[:batch]), -1)
+            by_image = self._cells.reshape(prod(self.points[:batch]), -1)
             self._cells = (by_image + xp.arange(len(by_image))[:, None] * prod(shape)).ravel()
         steps = [(0, prod(shape[axis + 1 :]) * (size > 1)) for axis, size in enumerate(shape)]
         self._offsets = [sum(corner) for corner in product(*steps)]
@@ -117,10 +142,10 @@ class LinearInterpolation(LinearOperator):
             for block in self._blocks:
                 fractions = [fraction[block] for fraction in self._fractions[::-1]]
                 values += reduce(_blended, fractions, self._corners(flat, self._cells[block]))
-        return _joined(values).reshape(images.shape[: -len(self.shape)] + self._points)
+        return _joined(values).reshape(images.shape[: -len(self.shape)] + self.points)
 
     def adjoint(self, values: Array, /) -> Array:
-        images = namespace(values).zeros(values.shape[: -len(self._points)] + self.shape, values.dtype)
+        images = namespace(values).zeros(values.shape[: -len(self.points)] + self.shape, values.dtype)
         for row, image in zip(
             values.reshape(-1, len(self._cells)), images.reshape(-1, *self.shape), strict=True
         ):
@@ -137,18 +162,31 @@ class LinearInterpolation(LinearOperator):
             for offset, share in zip(self._offsets, shares, strict=True):
                 add_at(flat[offset:], self._cells[block], share)
 
-    def with_slopes(self, image: Array) -> tuple[Array, list[Array]]:
-        """Give the values of one image, and their derivatives by each component of the positions."""
+    def as_matrix(self) -> SparseInterpolation:
+        """Give the same operator for many uses. It is twice as large, but quicker, also in threads."""
+        xp, shares = namespace(self._cells), [1]
+        for fraction in self._fractions:
+            shares = [side for share in shares for side in _divided(share, fraction)]
+        cells = self._cells.astype(xp.int32)
+        columns = xp.stack([cells + offset for offset in self._offsets], 1)
+        return SparseInterpolation(xp.stack(shares, 1), columns, self.shape, self.points)
+
+    def with_slopes(self, image: Array) -> tuple[Array, Array]:
+        """Give the values of one image, and their derivatives (axis, *points) by the positions."""
         values = self._corners(image.ravel(), self._cells)
         slopes: list[list[Array]] = []
         for fraction in self._fractions[::-1]:
             rises = [above - below for below, above in zip(values[::2], values[1::2], strict=True)]
             values = [below + fraction * rise for below, rise in zip(values[::2], rises, strict=True)]
             slopes = [*(_blended(slope, fraction) for slope in slopes), rises]
-        return values[0].reshape(self._points), [slope[0].reshape(self._points) for slope in slopes]
+        stacked = namespace(image).stack([slope[0] for slope in slopes])
+        return values[0].reshape(self.points), stacked.reshape(-1, *self.points)
 
     def _corners(self, flat: Array, cells: Array) -> list[Array]:
         return [flat[offset:].take(cells) for offset in self._offsets]
+
+
+Interpolation = LinearInterpolation | SparseInterpolation
 
 
 def _divided(share: Array, fraction: Array) -> tuple[Array, Array]:

@@ -1,15 +1,16 @@
 """The motion T of a deforming object: one oversampled image, interpolated at other points for each shot."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate
 from math import prod
+from operator import iadd
 
 import numpy as np
 
 from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.operators.base import LinearMap, LinearOperator
-from mocostream.core.operators.interpolation import LinearInterpolation
+from mocostream.core.operators.interpolation import Interpolation, SparseInterpolation
 from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.threads import in_threads
 
@@ -76,32 +77,37 @@ class WarpedShots(LinearOperator):
     def __init__(
         self,
         shots: Sequence[LinearOperator],
-        warps: Sequence[LinearInterpolation],
+        warps: Sequence[Interpolation],
         points: Sequence[tuple[int, ...]],
     ) -> None:
         self._shots, self._warps, self._points = shots, warps, points
+        self._size = prod(warps[0].points)
 
     def forward(self, image: Array, /) -> Array:
         parts = zip(self._shots, self._warps, strict=True)
-        return flattened([shot.forward(warp.forward(image)) for shot, warp in parts])
+        return flattened(
+            list(in_threads(lambda part: (part[0] @ part[1]).forward(image), parts, self._size, image))
+        )
 
     def adjoint(self, samples: Array, /) -> Array:
-        parts = zip(self._shots, by_shot(samples, self._points), strict=True)
-        return self._summed(in_threads(lambda part: part[0].adjoint(part[1]), parts, samples))
+        parts = by_shot(samples, self._points)
+        return self._summed(lambda index: self._shots[index].adjoint(parts[index]), samples)
 
     def normal(self, weights: Array) -> LinearMap:
         """Each shot keeps its own fast normal operator."""
-        parts = zip(self._shots, by_shot(weights, self._points), self._warps, strict=True)
-        normals = [(shot.normal(own), warp) for shot, own, warp in parts]
+        parts = zip(self._shots, by_shot(weights, self._points), strict=True)
+        normals = [shot.normal(own) for shot, own in parts]
+        return lambda image: self._summed(
+            lambda index: normals[index](self._warps[index].forward(image)), image
+        )
 
-        def product(image: Array) -> Array:
-            return self._summed(in_threads(lambda each: each[0](each[1].forward(image)), normals, image))
-
-        return product
-
-    def _summed(self, values: Iterable[Array]) -> Array:
+    def _summed(self, values_of: Callable[[int], Array], like: Array) -> Array:
+        """Give the sum over n of T_n^H values_of(n)."""
+        warps, shots = self._warps, range(len(self._warps))
+        if isinstance(warps[0], SparseInterpolation):
+            return reduce(iadd, in_threads(lambda n: warps[n].adjoint(values_of(n)), shots, self._size, like))
         image = None
-        for warp, own in zip(self._warps, values, strict=True):
+        for warp, own in zip(warps, in_threads(values_of, shots, self._size, like), strict=True):
             image = namespace(own).zeros(warp.shape, own.dtype) if image is None else image
             warp.add_adjoint(own, image)
         return image

@@ -1,9 +1,5 @@
 """What the gadgets for dense fields share."""
 
-from contextlib import AbstractContextManager
-
-import scipy.fft
-
 from mocostream.core.arrays import namespace
 from mocostream.core.motion.dense.encoding import coarser
 from mocostream.core.motion.dense.model import Fields
@@ -11,11 +7,6 @@ from mocostream.gadgets.messages import Motion, Shot
 
 SIZE = 48
 """The fields of other models get this many pixels along the longest side: more than the finest lattice."""
-
-
-def threads_for(first: Shot) -> AbstractContextManager[None]:
-    """Keep the FFTs of coarse blades on one thread: they take less time than waking another does."""
-    return scipy.fft.set_workers(1 if first.kind.is_blade else scipy.fft.get_workers())
 
 
 def fields_of(motion: Motion, first: Shot) -> Fields:

@@ -14,8 +14,16 @@ from mocostream.core.poses import relative_to
 from mocostream.core.samples import Samples
 from mocostream.gadgets.base import Estimator, Moment
 from mocostream.gadgets.messages import Motion, Shot
-from mocostream.gadgets.motion._fields import threads_for
 from mocostream.models.registration import Method, register
+
+BLADES_AT_ONCE = 8
+"""A blade's image is so small that this many take only twice the time of one."""
+
+
+def _waits(shots: Sequence[Shot]) -> bool:
+    """Blades gather, unless the scan's end is near or unknown."""
+    count, last = len(shots), shots[-1]
+    return last.kind.is_blade and 1 < count < (last.expected or 0) - 1 and count % BLADES_AT_ONCE != 1
 
 
 class Registration(Estimator[ShotRegistration]):
@@ -45,8 +53,7 @@ class Registration(Estimator[ShotRegistration]):
     ) -> Motion | None:
         if moment is not Moment.END and not (moment is Moment.ARRIVAL and self.streams):
             return None
-        with threads_for(shots[0]):
-            fields = state.extend(shots, relative_to(guess.poses, 0))
+        fields = state.extend(shots, relative_to(guess.poses, 0), moment is not Moment.END and _waits(shots))
         for _ in range(self.rounds if moment is Moment.END and len(shots) > 1 else 0):
             fields = state.repeat(fields, Samples.of(shots, fields.view).weighted(guess.weights, guess.gains))
         if self.is_rough:

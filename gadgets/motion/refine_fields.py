@@ -12,7 +12,7 @@ from mocostream.core.motion.dense.estimate import DenseEstimate
 from mocostream.core.motion.gating.stacks import fitted_states, is_stack_of_stars
 from mocostream.gadgets.base import Estimator, Moment
 from mocostream.gadgets.messages import Motion, Shot
-from mocostream.gadgets.motion._fields import fields_of, threads_for
+from mocostream.gadgets.motion._fields import fields_of
 
 
 class RefineFields(Estimator[DenseEstimate]):
@@ -54,8 +54,7 @@ class RefineFields(Estimator[DenseEstimate]):
             return replace(Motion.none(guess.key, len(shots)), reference=self.reference or 0, model=stack)
         fields = fields.start or fields
         state.extend(shots, fields.relative_to(0) if guess.reference else fields, is_registered)
-        with threads_for(shots[0]):
-            if moment is Moment.LAST_BUT_ONE:  # The last stage still moves the fields, so recovery must wait.
-                state.settle()
-                return None
-            return Motion(key=guess.key, **vars(state.finish() if moment is Moment.END else state.sketch()))
+        if moment is Moment.LAST_BUT_ONE:  # The last stage still moves the fields, so recovery must wait.
+            state.settle()
+            return None
+        return Motion(key=guess.key, **vars(state.finish() if moment is Moment.END else state.sketch()))

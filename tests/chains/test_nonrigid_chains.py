@@ -208,9 +208,9 @@ def test_blood_that_no_field_explains_takes_its_brightness_in_the_reference(most
 def test_fields_come_with_each_blade_and_the_work_is_linear_in_them(monkeypatch):
     evaluated, cost = [], Objective.__call__
 
-    def counted(objective, vector):
+    def counted(objective, vector, held):
         evaluated.append(len(objective.unpack(vector)[1]))
-        return cost(objective, vector)
+        return cost(objective, vector, held)
 
     monkeypatch.setattr(Objective, "__call__", counted)
 

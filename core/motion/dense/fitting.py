@@ -124,7 +124,7 @@ class FieldFit:
         samples, term = Samples.of(self.shots, self._grid), self._data_term(self.shots, grid)
         assert term
         still, moved = (
-            self._xp.concatenate(term.predicted(self.template, share * self._lattices)) for share in (0, 1)
+            self._xp.concatenate(term.predicted(self.template, share * self._lattices), 1) for share in (0, 1)
         )
         samples = samples.weighted(self.weights, None if self.gains is None else self.gains[None])
         return replace(
@@ -234,6 +234,6 @@ class FieldFit:
 
     def _learn_gains(self, term: DataTerm, residuals: Residuals) -> None:
         lines = max(len(shot.measured) for shot in self.shots)
-        if len(self) >= 4 and all(len(weights) == lines for weights in term.weights):
+        if len(self) >= 4 and all(weights.shape[1] == lines for weights in term.weights):
             self.gains = residuals.line_gains()
             term.divide_lines(self.gains)

@@ -11,9 +11,9 @@ import numpy as np
 
 from mocostream.core.arrays import Array, namespace, to_host
 from mocostream.core.grid import Grid
-from mocostream.core.motion.dense.encoding import ShotEncoding
+from mocostream.core.motion.dense.encoding import ShotGroup
 from mocostream.core.operators.base import LinearOperator
-from mocostream.core.operators.blade import centred_axis, turned_mesh
+from mocostream.core.operators.blade import centred_axis, mesh, turned_meshes
 from mocostream.core.operators.interpolation import CubicInterpolation, Separable, interpolation_matrix
 
 TURNED_SPACING = 0.8
@@ -33,7 +33,7 @@ def _node_axes(grid: Grid, counts: tuple[int, ...]) -> list[np.ndarray]:
 
 def nodes_mm(grid: Grid, lattices: Array) -> Array:
     """Give the places (axis, *nodes) of the nodes."""
-    return turned_mesh(_node_axes(grid, lattices.shape[2:]), 0, namespace(lattices))
+    return mesh(_node_axes(grid, lattices.shape[2:]), namespace(lattices))
 
 
 def _between(nodes: list[np.ndarray], places: list[np.ndarray], like: Array) -> Separable:
@@ -54,20 +54,20 @@ def with_nodes(lattices: Array, grid: Grid, counts: tuple[int, ...]) -> Array:
     return _between(old, new, lattices).forward(lattices)
 
 
-def to_points(shot: ShotEncoding, grid: Grid, counts: tuple[int, ...]) -> LinearOperator:
-    """Give the map from one lattice (axis, *counts) to the field at a shot's points.
+def to_points(group: ShotGroup, grid: Grid, counts: tuple[int, ...]) -> LinearOperator:
+    """Give the map from a group's lattices (axis, shot, *counts) to the fields at its points.
 
     For a blade it passes through a turned lattice, from which the rest is separable.
     """
     nodes = _node_axes(grid, counts)
-    if not shot.angle:
-        return _between(nodes, shot.axes, shot.k)
+    if not any(group.angles):
+        return _between(nodes, group.axes, group.k)
     steps = np.array([axis[1] - axis[0] for axis in nodes[::-1]])
     spacing = TURNED_SPACING * steps.min()
-    turned = [np.linspace(axis[0], axis[-1], int((axis[-1] - axis[0]) / spacing) + 2) for axis in shot.axes]
-    indices = (turned_mesh(turned, shot.angle).T + np.array(grid.fov_mm[::-1]) / 2) / steps
-    turning = CubicInterpolation(namespace(shot.k).asarray(indices.T, np.float32), counts)
-    return _between(turned, shot.axes, shot.k) @ turning
+    turned = [np.linspace(axis[0], axis[-1], int((axis[-1] - axis[0]) / spacing) + 2) for axis in group.axes]
+    indices = (turned_meshes(turned, group.angles).T + np.array(grid.fov_mm[::-1]) / 2) / steps
+    turning = CubicInterpolation(namespace(group.k).asarray(indices.T, np.float32), counts, batch=1)
+    return _between(turned, group.axes, group.k) @ turning
 
 
 @lru_cache(32)

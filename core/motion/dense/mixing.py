@@ -86,7 +86,7 @@ def _compared(images: Array, grid: Grid) -> tuple[Array, Array]:
 
 def disagreement(fields: Fields, samples: Samples, members: Sequence[int]) -> float:
     """Say how far the shots `members` depart from a common coarse image, where they do so most."""
-    encoder = fields.encoder(samples, coarser(samples.grid, LIKENESS_SIZE))
+    encoder = fields.encoder(samples, coarser(samples.grid, LIKENESS_SIZE), apart=True)
     warps = fields.warps(encoder)
     problem = encoder.problem(warps)
     peak = abs(problem.rhs).max()
@@ -105,7 +105,7 @@ def own_images(fields: Fields, samples: Samples, common: Array, reference: int, 
     Combined blades keep sharing its imaginary part.
     """
     xp, real, brightness = namespace(common), samples.kind is ShotKind.COMBINED_BLADE, _brightness(common)
-    encoder = fields.encoder(samples, samples.grid, real)
+    encoder = fields.encoder(samples, samples.grid, real, apart=True)
     warps, shared = fields.warps(encoder), 1j * common.imag if real else None
     start = ratio(common.real if real else common, brightness)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import cos, sin
+from math import cos, prod, sin
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from mocostream.core import poses as rigid
 from mocostream.core.arrays import Array, namespace, ratio, root_sum_of_squares, to_host
 from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
-from mocostream.core.motion.dense.encoding import Encoder, coarser
+from mocostream.core.motion.dense.encoding import Encoder, ShotGroup, coarser
 from mocostream.core.motion.misfit import Misfit
 from mocostream.core.motion.models import MotionModel, RigidMotion
+from mocostream.core.operators.blade import BladeSampling
 from mocostream.core.operators.fields import (
     field_at,
     in_mm,
@@ -24,9 +25,10 @@ from mocostream.core.operators.fields import (
     remove_folds,
     warp,
 )
-from mocostream.core.operators.interpolation import LinearInterpolation
+from mocostream.core.operators.interpolation import Interpolation
 from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.samples import Samples
+from mocostream.core.threads import in_threads
 
 INVERSION_ROUNDS = 10
 """Where a field has a slope of a half, this many leave a thousandth of it."""
@@ -72,12 +74,14 @@ class Fields(MotionModel):
     def unfolded(self) -> "Fields":
         return replace(self, backward_mm=[self._unfolded(field) for field in self.backward_mm])
 
-    def encoder(self, samples: Samples, grid: Grid, real: bool = False) -> Encoder:
+    def encoder(self, samples: Samples, grid: Grid, real: bool = False, apart: bool = False) -> Encoder:
         """Give the encoder whose points resolve the tissue that these fields squeeze."""
         if not samples.blades:
             return Encoder(samples, grid, real)
         squeezes = map(self._squeeze, self.backward_mm, (blade.angle for blade in samples.blades))
-        return Encoder(samples, grid, real, to_host(namespace(samples.k).stack(list(squeezes))).tolist())
+        return Encoder(
+            samples, grid, real, to_host(namespace(samples.k).stack(list(squeezes))).tolist(), apart
+        )
 
     def _squeeze(self, field_mm: Array, angle: float) -> Array:
         """Give the largest factor by which rows of points along a blade lie further apart in the reference.
@@ -90,12 +94,17 @@ class Fields(MotionModel):
         along = xp.hypot((1 + xx) * cosine + xy * sine, yx * cosine + (1 + yy) * sine)
         return ratio((1 + xx) * (1 + yy) - xy * yx, along).max().clip(1, MOST_SQUEEZE)
 
-    def warps(self, encoder: Encoder) -> list[LinearInterpolation]:
-        points = map(encoder.points_mm, range(len(encoder.shots)))
-        moved = (
-            own + field_at(field, self.view, own) for field, own in zip(self.backward_mm, points, strict=True)
-        )
-        return [encoder.warp(encoder.indices(places)) for places in moved]
+    def warps(self, encoder: Encoder) -> list[Interpolation]:
+        """Give T_n for each of the encoder's groups."""
+
+        def through_fields(group: ShotGroup) -> Interpolation:
+            places = encoder.points_mm(group)
+            for field, own in zip(self.backward_mm[group.members], places.swapaxes(0, 1), strict=True):
+                own += field_at(field, self.view, own)
+            warp = encoder.warp(encoder.indices(places))
+            return warp.as_matrix() if isinstance(group.operator, BladeSampling) else warp
+
+        return list(in_threads(through_fields, encoder.groups, prod(encoder.grid.shape), encoder.data[0]))
 
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
         encoder = self.encoder(samples, grid)

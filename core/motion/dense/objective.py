@@ -7,6 +7,7 @@ The amplitudes are those of the fields, by mode across the shots and by vibratio
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Literal
 
@@ -16,6 +17,7 @@ from mocostream.core.arrays import Array, ratio, scipy_module
 from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.motion.dense.lattice import BendingBasis, Modes
 from mocostream.core.operators.fields import scale_components
+from mocostream.core.operators.interpolation import SparseInterpolation
 from mocostream.core.solvers.differences import smoothed_total_variation
 from mocostream.core.solvers.lbfgs import minimise
 
@@ -95,9 +97,9 @@ class Objective:
         nodes = self._precision.shape[2:]
         return parts.reshape(self._shape), amplitudes.reshape(-1, len(nodes), *nodes)
 
-    def __call__(self, vector: Array) -> tuple[float, Array]:
+    def __call__(self, vector: Array, held: Sequence[SparseInterpolation] = ()) -> tuple[float, Array]:
         xp, (parts, amplitudes) = self._term.xp, self._split(vector)
-        cost, by_template, by_lattices = self._term.misfit(*self.unpack(vector))
+        cost, by_template, by_lattices = self._term.misfit(*self.unpack(vector), held)
         gradients = []
         for part, by_part, weight in zip(
             parts, self._parts(by_template), self._priors.variation, strict=True
@@ -124,4 +126,6 @@ class Objective:
             amplitudes = ratio(amplitudes * (held != "fields"), self._priors.curvature + self._precision)
             return xp.concatenate([parts.ravel(), amplitudes.ravel()])
 
-        return self.unpack(minimise(self, self.pack(template), precondition, evaluations))
+        start = self.pack(template)
+        warps = self._term.held_warps(self.unpack(start)[1]) if held == "fields" else []
+        return self.unpack(minimise(partial(self, held=warps), start, precondition, evaluations))

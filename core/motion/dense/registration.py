@@ -37,13 +37,19 @@ class ShotRegistration:
         self.poses = np.zeros((0, 3))
         """Each shot keeps the pose that it came with, since its field is built on that."""
 
-    def extend(self, shots: Sequence[ShotArrays], poses: np.ndarray) -> Fields:
-        """Register those of `shots` that are new, given `poses` relative to the first; give all fields."""
+    def extend(self, shots: Sequence[ShotArrays], poses: np.ndarray, wait: bool = False) -> Fields:
+        """Register those of `shots` that are new, given `poses` relative to the first; give all fields.
+
+        Shots that `wait` for a later call have the fields of their poses until then.
+        """
         known = len(self.poses)
         self.poses = np.concatenate([self.poses, poses[known:]])
         for shot, pose in zip(shots[known:], poses[known:], strict=True):
             k, data = undo_poses(shot.k, shot.data, pose) if pose.any() else (shot.k, shot.data)
             self._images.append(zero_filled(self._grid, k, data, shot.measured, self._maps))
+        if wait:
+            waiting = Fields.of_poses(self.poses[len(self._backward) :], self._grid, namespace(shots[0].k))
+            return Fields((*self._backward, *waiting.backward_mm), self._view)
         if len(shots) > len(self._backward):
             self._backward += self._registered(*self._images[0], len(self._backward))
         return Fields(tuple(self._backward), self._view)

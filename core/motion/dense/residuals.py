@@ -23,34 +23,39 @@ class Residuals:
         xp, self._term, self._predicted = term.xp, term, term.predicted(template, lattices)
         parts = zip(self._predicted, term.data, term.weights, strict=True)
         self._residuals = [(ours - data) * xp.sqrt(weights) for ours, data, weights in parts]
-        squares = to_host(xp.stack([energy(each) / len(each) for each in self._residuals])).astype(float)
-        self._counts = to_host(xp.stack([weights.sum() for weights in term.weights])).clip(1e-9)
+        squares, count = (
+            sum(energy(each) / len(each) for each in self._residuals),
+            sum(map(xp.sum, term.weights)),
+        )
         self._floor = LEAST_ERROR**2 * prod(term.view.shape)
-        self.variance = float(squares.sum() / self._counts.sum())
+        self.variance = float(squares / count.clip(1e-9))
 
     def blade_weights(self) -> np.ndarray:
         """Give (shot,) weights from 0 to 1, which a heart or a vessel that disagrees does not lower."""
-        fft = scipy_module("fft", self._residuals[0])
-        along = (to_host(energy(fft.fft(each[0]), 0)) for each in self._residuals)
-        misfits = np.array([np.quantile(each, 1 - LOCAL_SHARE) for each in along]) / self._counts
-        return shot_weights(misfits + self._floor, OUTLIER_MISFIT)
+        fft, misfits = scipy_module("fft", self._residuals[0]), []
+        for residual, weights in zip(self._residuals, self._term.weights, strict=True):
+            along = ratio(energy(fft.fft(residual[0]), 1), weights.sum((1, 2))[:, None])
+            misfits.append(np.quantile(to_host(along), 1 - LOCAL_SHARE, 1))
+        return shot_weights(np.concatenate(misfits) + self._floor, OUTLIER_MISFIT)
 
     def local_weights(self, blade_weights: np.ndarray, tolerance: float) -> list[Array]:
-        """Give Cauchy weights (line, sample) for each blade, over its own coarse image in the FFT's order."""
+        """Give each group's Cauchy weights (blade, line, sample), over coarse images in the FFT's order."""
         fft, ndimage = (scipy_module(name, self._residuals[0]) for name in ("fft", "ndimage"))
-        weights = []
-        for residual, count, weight in zip(self._residuals, self._counts, blade_weights, strict=True):
-            widths = (0.7, residual.shape[-1] / 40)
+        term, found = self._term, []
+        for residual, weights, own in zip(
+            self._residuals, term.weights, term.by_group(blade_weights), strict=True
+        ):
+            widths = (0, 0.7, residual.shape[-1] / 40)
             local = ndimage.gaussian_filter(energy(fft.ifft2(residual), 0), widths, mode="wrap")
-            usual = float((self.variance + self._floor) * count) / local.size**2
-            weights.append(float(weight) / (1 + local / (tolerance * usual)))
-        return weights
+            usual = (self.variance + self._floor) / local[0].size ** 2 * weights.sum((1, 2), keepdims=True)
+            found.append(own / (1 + ratio(local, tolerance * usual)))
+        return found
 
     def line_gains(self) -> np.ndarray:
         """Give the gains (line,) that all blades share, of the data as measured."""
         parts = list(zip(self._sharpened(), self._term.measured, self._term.weights, strict=True))
-        overlap = sum((weights * (ours.conj() * data).real[0]).sum(1) for ours, data, weights in parts)
-        power = sum((weights * energy(ours, 0)).sum(1) for ours, _, weights in parts)
+        overlap = sum((weights * (ours.conj() * data).real[0]).sum((0, 2)) for ours, data, weights in parts)
+        power = sum((weights * energy(ours, 0)).sum((0, 2)) for ours, _, weights in parts)
         return line_gains(to_host(overlap).astype(float), to_host(power).astype(float))
 
     def _sharpened(self) -> list[Array]:
@@ -60,7 +65,7 @@ class Residuals:
         would blur the data in turn.
         """
         term, size = self._term, max(self._term.grid.shape)
-        radii = (energy(shot.k, -1) ** 0.5 * max(term.view.fov_mm) for shot in term.encoder.shots)
+        radii = (energy(group.k, -1) ** 0.5 * max(term.view.fov_mm) for group in term.encoder.groups)
         rings = [(radius + 0.5).clip(0, size - 1).astype("int64") for radius in radii]
         parts = list(zip(rings, term.weights, self._predicted, term.data, strict=True))
         overlap = sum(scatter(ring, w * (ours.conj() * data).real[0], size) for ring, w, ours, data in parts)

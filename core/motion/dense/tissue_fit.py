@@ -95,14 +95,15 @@ class TissueFit(FieldFit):
         if not self._knows_shift:  # The blades then agree, and the fat stays blurred.
             extra[FAT] = 1j * extra[FAT].imag
         parts, samples = term.parts(self.template, self._lattices), Samples.of(self.shots, self._grid)
-        added = centred(self._xp.stack([(extra * each).sum(0) for each in parts]), samples.mask.shape[1:])
+        added = self._xp.concatenate([(extra * self._xp.concatenate(each)).sum(0) for each in parts])
+        added = centred(added, samples.mask.shape[1:])
         real, scales = real_blades(samples), self._xp.asarray(self._brightness * self.gains, np.float32)
         return added * scales[:, None] + (samples.data[0] - real.data[0]) * (real.mask > 0)
 
     def _hold_fields(self, stage: Stage) -> TissueTerm:
         """Improve the images alone."""
         term = self._data_term(self.shots, coarser(self._grid, stage.size))
-        term.local = list(self._xp.asarray(self.weights, np.float32))
+        term.local = term.by_group(self.weights)
         self.template = self._template_on(term.grid)
         objective = self._objective(term, stage, self._lattices)
         self.template = objective.minimised(self.template, self._budget(stage), held="fields")[0]

@@ -18,7 +18,6 @@ from mocostream.core.fourier import centred
 from mocostream.core.grid import Grid
 from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.motion.dense.objective import Objective
-from mocostream.core.operators.fields import scale_components
 from mocostream.core.samples import Samples
 
 WATER, FAT = 0, 1
@@ -47,41 +46,24 @@ class TissueTerm(DataTerm):
         rows = abs(np.arange(lines) - lines // 2).clip(max=decay.shape[1] - 1)
         along = samples.blades[0].grid.frequencies()[0]
         factors = np.broadcast_arrays(1, phasor(-2 * np.pi * shift_mm * along), *decay[:, rows, None])
-        self.factors = self.encoder.shots[0].select(self.xp.asarray(np.stack(factors), np.complex64))
-        """Each image is multiplied by these (term, line, sample) in k-space."""
+        self.factors = self.encoder.groups[0].select(
+            self.xp.asarray(np.stack(factors)[:, None], np.complex64)
+        )
+        """Each image is multiplied by these (term, 1, line, sample) in k-space."""
         products = self.factors.conj()[:, None] * self.factors
         self.density = self._density([weights * products for weights in self.weights])
 
-    def _finer(self, template: Array) -> list[Array]:
-        return [self.encoder.prepare.forward(image * self._area) for image in template]
+    def _images(self, template: Array) -> Sequence[Array]:
+        return template
 
-    def parts(self, template: Array, lattices: Array) -> list[Array]:
-        """Give each shot's samples (term, line, sample) of the images, without their factors."""
-        fine = self._finer(template)
-        return [
-            self.xp.concatenate([operator.forward(warp.forward(image)) for image in fine])
-            for operator, _, warp in self._warps(lattices)
-        ]
+    def _template(self, images: Sequence[Array]) -> Array:
+        return self.xp.stack(images)
 
-    def predicted(self, template: Array, lattices: Array) -> list[Array]:
-        return [(self.factors * parts).sum(0, keepdims=True) for parts in self.parts(template, lattices)]
+    def _mixed(self, parts: Sequence[Array]) -> Array:
+        return sum(map(self.xp.multiply, self.factors, parts))
 
-    def misfit(self, template: Array, lattices: Array) -> tuple[float, Array, Array]:
-        xp, fine = self.xp, self._finer(template)
-        total, by_fine, by_lattices = 0, [xp.zeros_like(image) for image in fine], []
-        for index, (operator, spline, warp) in enumerate(self._warps(lattices)):
-            moved, slopes = zip(*map(warp.with_slopes, fine), strict=True)
-            residual = sum(map(xp.multiply, self.factors, map(operator.forward, moved))) - self.data[index]
-            weighted = self._weighted(residual, index)
-            total += xp.vdot(residual, weighted).real.astype(np.float64)
-            by_points = 0
-            for factor, slope, by_image in zip(self.factors, slopes, by_fine, strict=True):
-                gradient = operator.adjoint(factor.conj() * weighted)
-                warp.add_adjoint(gradient, by_image)
-                by_points += gradient * xp.stack(slope)
-            by_lattices.append(spline.adjoint(by_points))
-        by_steps = scale_components(xp.stack(by_lattices), self.encoder.steps_per_mm)
-        return float(total), xp.stack(list(map(self.encoder.prepare.adjoint, by_fine))) * self._area, by_steps
+    def _unmixed(self, samples: Array) -> Sequence[Array]:
+        return self.factors.conj()[:, None] * samples
 
 
 class TissueObjective(Objective):

@@ -17,7 +17,8 @@ from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.motion.lap.nodes import BendingEnergy, NormalEquations, interpolate
 from mocostream.core.motion.lap.patches import STRIDE, Patches, Planes, plain_weights
 from mocostream.core.motion.lap.spectra import Spectra
-from mocostream.core.operators.fields import invert, resize_fields, scale_components, warp
+from mocostream.core.operators.fields import invert, pixel_indices, resize_fields, scale_components
+from mocostream.core.operators.interpolation import CubicInterpolation, LinearInterpolation
 
 PASSES = {16: 1, 32: 2, 64: 2, 128: 2}
 """LAPNet was trained with this many passes at each size, which is in pixels along the longest side."""
@@ -28,8 +29,8 @@ SHIFT_PREFERENCE = 0.8
 MOST_CUBIC_PIXELS = 72**3
 """Larger volumes are warped linearly, which halves the time and costs little accuracy."""
 
-SMALL_PAIR = 2 * 128**2
-"""One pair of up to this many pixels takes both its turns in one batch: calls cost more than sums there."""
+SMALL_BATCH = 2 * 128**2
+"""Pairs of up to this many pixels in all take both turns in one batch: calls cost more than sums there."""
 
 Weigh = Callable[[Patches], tuple[Array, Array]]
 
@@ -105,10 +106,12 @@ class _Resolution:
 
     def compare(self, fields: Array) -> tuple[Array, Array]:
         """Return what the warped reference and the moving image share, and their difference."""
-        xp, axes = namespace(fields), tuple(range(1, self._moving.ndim))
+        axes = tuple(range(1, self._moving.ndim))
         cubic = fields[0, 0].size <= MOST_CUBIC_PIXELS
-        references = xp.broadcast_to(self._reference, (len(fields), *fields.shape[2:]))
-        predicted = xp.stack([warp(*pair, cubic=cubic) for pair in zip(references, fields, strict=True)])
+        interpolation, shape = CubicInterpolation if cubic else LinearInterpolation, fields.shape[2:]
+        positions, count = (pixel_indices(fields[0]) + fields).swapaxes(0, 1), len(self._reference)
+        predicted = interpolation(positions, shape, batch=int(count > 1)).forward(self._reference)
+        predicted = predicted.reshape(len(fields), *shape)
         if self._transfers:
             kspace = to_kspace(predicted * self._phase, axes)
             predicted, unaliased = (
@@ -185,10 +188,12 @@ def register_kspace(pairs: Pairs, weigh: Weigh = plain_weights) -> Array:
     A complete image is the one to be warped. If neither is, each takes a turn, and the fields are averaged.
     """
     xp, shape = namespace(pairs.moving), pairs.moving.shape[1:]
+    whole = max(pairs.reference.shape, pairs.moving.shape)
     backward = pairs.reference_transfer is None or pairs.moving_transfer is not None
     turns = [pairs] * backward + [pairs.swapped()] * (pairs.reference_transfer is not None)
-    if len(turns) == 2 and pairs.reference.size + pairs.moving.size == 2 * prod(shape) <= SMALL_PAIR:
-        both = Pairs(*map(xp.concatenate, zip(*(vars(each).values() for each in turns), strict=True)))
+    if len(turns) == 2 and 2 * prod(whole) <= SMALL_BATCH:
+        parts = ([xp.broadcast_to(part, whole) for part in vars(each).values()] for each in turns)
+        both = Pairs(*map(xp.concatenate, zip(*parts, strict=True)))
         found = xp.split(_to_reference(both, weigh), 2)
     else:
         found = [_to_reference(each, weigh) for each in turns]

@@ -267,3 +267,15 @@ def refine(
         if index >= len(radii) and (step * fit.weights).max() < SETTLED_PX * pixel_mm:
             break
     return fit
+
+
+def place_newcomers(samples: Samples, fit: BladeFit, settled: np.ndarray) -> BladeFit:
+    """Fit, near the centre alone, those poses that are not among the (shot, 3) `settled` ones.
+
+    At the full radius, a blade that is half a pixel off would drag the others from their places.
+    """
+    is_new = np.append(
+        (fit.poses[: len(settled)] != settled).any(1), [True] * (len(fit.poses) - len(settled))
+    )
+    steps = refine(samples, fit, radii_for(samples, FIRST_RADIUS)[:1], 1).poses - fit.poses
+    return replace(fit, poses=fit.poses + (steps - np.median(steps, 0)) * is_new[:, None])

@@ -40,12 +40,27 @@ def _within_reach(costs: Array, reach: int, ceiling: float) -> Array:
 
 
 def _forward(
-    errors: Array, before: Array | None, *, reach: int, jump_cost: float
-) -> tuple[Array, np.ndarray]:
-    """Give the cost of the cheapest path to each state of a batch of tables, on their device and the host."""
-    costs = errors + (0 if before is None else _within_reach(before, reach, jump_cost))
+    errors: Array, before: Array | None, cheap: np.ndarray, *, reach: int, jump_cost: float
+) -> tuple[Array, np.ndarray, np.ndarray]:
+    """Give the cost of the cheapest path to each state of a batch of tables, on their device and the host.
+
+    Only states that cost less than a jump matter to the next step. They lie within a box, whose (image, 2,
+    axis) starts and stops are given last, and come back as `cheap`.
+    """
+    costs = errors.copy()
+    if before is not None:
+        starts, stops = (cheap[:, 0].min(0) - reach).clip(0), cheap[:, 1].max(0) + reach
+        box = (slice(None), *map(slice, starts.tolist(), stops.tolist()))
+        costs += jump_cost
+        costs[box] = errors[box] + _within_reach(before[box], reach, jump_cost)
     costs -= costs.min((1, 2, 3), keepdims=True)
-    return costs, to_host(costs)
+    on_host = to_host(costs)
+    return costs, on_host, np.array([_box(each <= jump_cost) for each in on_host])
+
+
+def _box(chosen: np.ndarray) -> np.ndarray:
+    places = np.array(np.unravel_index(np.flatnonzero(chosen), chosen.shape))
+    return np.array([places.min(1, initial=max(chosen.shape)), places.max(1, initial=0) + 1])
 
 
 class Viterbi:
@@ -57,13 +72,14 @@ class Viterbi:
 
     def __init__(self, reach: int, jump_cost: float = inf, depth: int | None = None) -> None:
         self._reach, self._jump_cost, self._latest = reach, jump_cost, None
+        self._cheap = np.zeros((2, 3), int)
         self._history: deque[np.ndarray] = deque(maxlen=depth)
         self.path: list[State] = []
 
     def step(self, errors: Array) -> None:
         """Take one shot's table (rotation, y, x), extend `path` and revise it."""
-        self._latest, costs = in_batch(
-            _forward, errors, self._latest, reach=self._reach, jump_cost=self._jump_cost
+        self._latest, costs, self._cheap = in_batch(
+            _forward, errors, self._latest, self._cheap, reach=self._reach, jump_cost=self._jump_cost
         )
         self.path.append(cheapest(costs))
         for back, earlier in enumerate(reversed(self._history), 2):

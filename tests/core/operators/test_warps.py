@@ -8,7 +8,7 @@ from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import to_image, to_kspace
 from mocostream.core.grid import Grid
 from mocostream.core.operators import interpolation
-from mocostream.core.operators.blade import BladeSampling, turned_mesh
+from mocostream.core.operators.blade import BladeSampling, turned_meshes
 from mocostream.core.operators.interpolation import CubicInterpolation, LinearInterpolation, Separable
 from mocostream.core.operators.warps import Oversampling
 from mocostream.core.operators.zero_filling import zero_filled
@@ -34,10 +34,21 @@ def test_interpolation_has_an_exact_adjoint(shape, seed, kind):
     assert_adjoint(kind(4 + 4 * noise((len(shape), 5, 7), seed, True), shape), noise((2, *shape)))
 
 
-def test_each_image_of_a_batch_has_its_own_positions():
+@given(shapes, st.integers(0, 2**16), st.booleans())
+def test_linear_interpolation_equals_its_matrix(shape, seed, real):
+    warp, images = (
+        LinearInterpolation(4 + 4 * noise((len(shape), 5, 7), seed, True), shape),
+        noise((2, *shape), 0, real),
+    )
+    np.testing.assert_allclose(warp.as_matrix().forward(images), warp.forward(images), atol=1e-5)
+    assert_adjoint(warp.as_matrix(), images)
+
+
+@pytest.mark.parametrize("kind", [LinearInterpolation, CubicInterpolation])
+def test_each_image_of_a_batch_has_its_own_positions(kind):
     positions, images = 3 + 3 * noise((2, 3, 5), 0, True), noise((2, 3, 6, 7))
-    batched = LinearInterpolation(positions, (6, 7), batch=1)
-    alone = [LinearInterpolation(positions[:, item], (6, 7)).forward(images[:, item]) for item in range(3)]
+    batched = kind(positions, (6, 7), batch=1)
+    alone = [kind(positions[:, item], (6, 7)).forward(images[:, item]) for item in range(3)]
     np.testing.assert_array_equal(batched.forward(images), np.stack(alone, 1))
     assert_adjoint(batched, images)
 
@@ -77,13 +88,11 @@ def test_interpolating_an_oversampled_image_comes_close_to_sinc_interpolation(sh
 
 @given(st.floats(-4, 4), st.integers(3, 9), st.booleans())
 def test_a_blade_samples_the_spectrum_of_a_gaussian(angle, lines, real):
-    grid, blade = (
-        Grid((32, 32), (200, 200)),
-        BladeGeometry(angle, Grid((lines, 32), (220, 200)), (0.001, -0.002)),
-    )
-    operator = BladeSampling(blade, lines, grid, real, np)
-    x, y = turned_mesh(operator.axes, angle)
-    image, k = np.exp(-((x - 12) ** 2 + y**2) / (2 * 15**2)), blade.k()
+    grid, angles = Grid((32, 32), (200, 200)), (angle, 1)
+    blades = [BladeGeometry(each, Grid((lines, 32), (220, 200)), (0.001, -0.002)) for each in angles]
+    operator = BladeSampling(blades, lines, grid, real, np)
+    x, y = turned_meshes(operator.axes, angles)
+    image, k = np.exp(-((x - 12) ** 2 + y**2) / (2 * 15**2)), np.stack([blade.k() for blade in blades])
     exact = np.exp(-2 * (np.pi * 15) ** 2 * (k**2).sum(-1) - 2j * np.pi * 12 * k[..., 0])
     np.testing.assert_allclose(operator.forward(image)[0] * 6.25**2 / (2 * np.pi * 15**2), exact, atol=2e-3)
     assert_adjoint(operator, noise(image.shape, 0, real))

@@ -1,5 +1,6 @@
 """The linear operators between a template and its samples, and the gradient of the cost built on them."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import ndimage
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
+from mocostream.core.motion.dense import encoding
 from mocostream.core.motion.dense.data_term import DataTerm
 from mocostream.core.motion.dense.encoding import Encoder
 from mocostream.core.motion.dense.lattice import BendingBasis, Modes, nodes_mm, to_points
@@ -66,9 +68,13 @@ def test_the_encoding_equals_the_plain_sum_over_the_moved_image_under_coils_that
     maps = np.ones((1,) * pixels.ndim) if samples.maps is None else samples.maps
     problem = Fields(backward, grid).problem(samples, grid)
     found = problem.encoding.forward(blob(pixels) * np.linalg.norm(maps, axis=0))
-    shots = Encoder(samples, grid).shots
-    for shot, field, own in zip(shots, backward, by_shot(found, [s.mask.shape for s in shots]), strict=True):
-        waves = np.exp(-2j * np.pi * np.tensordot(shot.k, pixels, 1))
+    groups = Encoder(samples, grid).groups
+    found, k = by_shot(found, [group.mask.shape for group in groups]), [group.k for group in groups]
+    if kind == "blades":
+        [found], [k] = found, k
+        found = found.swapaxes(0, 1)
+    for own_k, field, own in zip(k, backward, found, strict=True):
+        waves = np.exp(-2j * np.pi * np.tensordot(own_k, pixels, 1))
         exact = np.tensordot(
             blob(pixels + field) * maps, waves, (range(1, pixels.ndim), range(-len(pixels), 0))
         )
@@ -80,7 +86,7 @@ def test_the_encoding_equals_the_plain_sum_over_the_moved_image_under_coils_that
 )
 def test_the_encoding_has_an_exact_adjoint(kind, real):
     samples, grid = shots_of(kind)
-    encoder, image = Encoder(samples, grid, real), noise(grid.shape, 5, real)
+    encoder, image = Encoder(samples, grid, real, apart=True), noise(grid.shape, 5, real)
     problem = encoder.problem(Fields(shears(grid), grid).warps(encoder), [2, 0])
     there = np.vdot(problem.data, problem.encoding.forward(image))
     back = np.vdot(problem.encoding.adjoint(problem.data), image)
@@ -100,9 +106,10 @@ def test_the_normal_operator_equals_its_two_halves(kind):
 def test_a_lattice_reaches_each_shots_points(kind):
     samples, grid = shots_of(kind)
     counts, encoder = (9, 8, 10)[: len(grid.shape)], Encoder(samples, grid)
-    spline, points = to_points(encoder.shots[1], grid, counts), encoder.points_mm(1)
-    lattice, field = noise((len(counts), *counts), 0, True), noise(points.shape, 1, True)
-    found = spline.forward(nodes_mm(grid, lattice[None]))
+    group = encoder.groups[-1]
+    spline, points = to_points(group, grid, counts), encoder.points_mm(group)
+    lattice, field = noise((*points.shape[:2], *counts), 0, True), noise(points.shape, 1, True)
+    found = spline.forward(nodes_mm(grid, lattice)[:, None].repeat(points.shape[1], 1))
     inner = (points**2).sum(0) < (0.2 * min(grid.fov_mm)) ** 2
     np.testing.assert_allclose(found[:, inner], points[:, inner], atol=0.01)
     assert np.vdot(field, spline.forward(lattice)) == pytest.approx(
@@ -144,6 +151,44 @@ def test_the_gradient_with_fat_and_decay_matches_its_differences():
         step = np.zeros_like(point)
         step[part] = gradient[part] * 0.02 / np.linalg.norm(gradient[part])
         assert (cost(point + step)[0] - cost(point - step)[0]) / 2 == pytest.approx(gradient @ step, rel=0.03)
+
+
+@pytest.mark.parametrize("has_fat", [False, True])
+def test_the_misfit_is_the_same_however_the_blades_are_grouped_and_if_their_warps_are_held(
+    has_fat, monkeypatch
+):
+    samples, grid = shots_of("blades")
+    shift_mm = np.float32([[3, -2], [0, 5], [-4, 1]])
+    lattices = shift_mm[..., None, None] + np.zeros((5, 5), np.float32)
+    template = np.stack([blob(grid.positions() + offset) for offset in (0, 20, -20)])
+    template = template if has_fat else template[0]
+
+    def term():
+        return TissueTerm(samples, grid, 0.1, 4, 7) if has_fat else DataTerm(samples, grid, 0.1, 4, True)
+
+    together = term()
+    value, by_template, by_lattices = together.misfit(template, lattices)
+    held = together.misfit(template, lattices, together.held_warps(lattices))
+    assert held[0] == pytest.approx(value, rel=1e-5)
+    np.testing.assert_allclose(held[1], by_template, atol=1e-4 * abs(by_template).max())
+    assert not held[2].any()
+
+    monkeypatch.setattr(encoding, "BLOCK", 0)
+    monkeypatch.setattr(encoding, "LEAST_RUN", 1)
+    apart = term()
+    assert (len(together.data), len(apart.data)) == (1, 3)
+    found = apart.misfit(template, lattices)
+    assert found[0] == pytest.approx(value, rel=0.01)
+    np.testing.assert_allclose(
+        found[2].sum((2, 3)), by_lattices.sum((2, 3)), atol=0.05 * abs(by_lattices.sum((2, 3))).max()
+    )
+
+
+def test_blades_of_another_geometry_form_a_group_of_their_own():
+    samples, grid = shots_of("blades")
+    blades = (*samples.blades[:2], replace(samples.blades[2], offset=(0, 0)))
+    groups = Encoder(replace(samples, blades=blades), grid).groups
+    assert [group.members for group in groups] == [slice(0, 2), slice(2, 3)]
 
 
 def test_the_modes_of_breathing_are_learned():
