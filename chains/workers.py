@@ -3,18 +3,18 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from threading import Event, Semaphore
+from queue import SimpleQueue
+from threading import Event
 from time import perf_counter
 from typing import Any
 
-import scipy.fft
 from greenlet import getcurrent, greenlet
 
 from mocostream.chains.channel import Cancelled, Channel
 from mocostream.chains.outlet import Outlet
 from mocostream.core.batching import EXECUTOR, Call, run_together
+from mocostream.core.threads import BUDGET
 from mocostream.gadgets.messages import Image, Key, Message
 
 BATCH_BYTES = {"cpu": 2**22, "cuda": 2**29}
@@ -27,21 +27,26 @@ class Cores:
     """This is the one budget of a run: at most `count` workers compute at a time, whatever their stage."""
 
     def __init__(self, count: int, device: str) -> None:
-        self.device, self._count, self._turns = device, count, Semaphore(count)
+        self.device = device
+        self._turns: SimpleQueue[None] = SimpleQueue()
+        for _ in range(count):
+            self._turns.put(None)
         self.workers = 1 if device == "cuda" else count
         """A stage has this many. A GPU's plans and handles belong to a thread, so one worker serves it."""
         self.busy: set[Worker] = set()
         self.seconds: dict[Key, float] = defaultdict(float)
         """This much computing time has gone into each image."""
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        """Wait for a turn. The cores that other workers leave free go to this one, but a GPU's has one."""
+        self._turns.get()
+        BUDGET.cores = max(1, self.workers // max(1, len(self.busy)))
         # PyTorch's threads spin while they wait, which is many times slower on a shared core.
         if set_torch_threads := getattr(sys.modules.get("torch"), "set_num_threads", None):
             set_torch_threads(1)
-        # The cores that other workers leave free go to this one's FFTs.
-        with self._turns, scipy.fft.set_workers(max(1, self._count // max(1, len(self.busy)))):
-            yield
+
+    def __exit__(self, *_: object) -> None:
+        self._turns.put(None)
 
 
 class Lane:
@@ -154,7 +159,7 @@ class Worker:
                 first = next(iter(calls.values()))
                 alike = [lane for lane, call in calls.items() if call.signature == first.signature]
                 alike = alike[: max(1, BATCH_BYTES[device] // max(first.nbytes, 1))]
-                with self._cores.turn():
+                with self._cores:
                     began, results = perf_counter(), _results([calls[lane] for lane in alike])
                     seconds = (perf_counter() - began) / len(alike)
                 for lane, result in zip(alike, results, strict=True):
@@ -166,7 +171,7 @@ class Worker:
     def _resume(self, lane: Lane, result: Any = None) -> None:
         """Run a lane until it makes a call or wants a message. Sending may block, so takes no turn."""
         while True:
-            with self._cores.turn():
+            with self._cores:
                 pause, result = lane.resume(result), None
             if pause is None or isinstance(pause, Call):
                 break

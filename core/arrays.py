@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mocostream.core.threads import BUDGET
+
 Array: TypeAlias = Any
 """This is a NumPy array on the host or a CuPy array on the GPU."""
 
@@ -20,13 +22,15 @@ THREADED_FFT = 2**16
 
 
 class _HostFft:
-    """This is `scipy.fft`, but small arrays leave alone the threads that the runner offers."""
+    """This is `scipy.fft`, in which large arrays take the cores that the runner has left free."""
 
     def __getattr__(self, name: str) -> Callable[..., Array]:
         function = getattr(_imported("scipy.fft"), name)
 
         def transform(array: Array, *arguments: Any, **options: Any) -> Array:
-            return function(array, *arguments, workers=1 if array.size < THREADED_FFT else None, **options)
+            return function(
+                array, *arguments, workers=1 if array.size < THREADED_FFT else BUDGET.cores, **options
+            )
 
         setattr(self, name, transform if "workers" in signature(function).parameters else function)
         return getattr(self, name)

@@ -9,6 +9,7 @@ from mocostream.core.arrays import Array, namespace
 from mocostream.core.motion.lap.kspace import Pairs
 from mocostream.core.motion.lap.spectra import Spectra
 from mocostream.core.operators.fields import resize_fields
+from mocostream.core.threads import in_threads
 from mocostream.models.demons import refined
 from mocostream.models.networks import loaded
 from mocostream.models.storage import Weights
@@ -110,10 +111,12 @@ def _fields(
 def register_sequence(pairs: Pairs, weights: Weights, refine: bool, backward: bool = False) -> Array:
     """Return fields (frame, 2, y, x) in pixels from the one reference to each moving image, or `backward`."""
     xp, extent = namespace(pairs.moving), pairs.moving.shape[1:]
-    shapes, fields = _shapes(extent, 2 ** weights.size["depth"]), []
+    shapes = _shapes(extent, 2 ** weights.size["depth"])
     reference = Spectra(pairs.reference, pairs.reference_transfer, shapes[-1])
-    for run in pairs.runs(FRAMES_AT_ONCE):
+
+    def registered(run: Pairs) -> Array:
         sides = reference, Spectra(run.moving, run.moving_transfer, shapes[-1])
         found = _fields(sides, shapes, weights, refine, backward)
-        fields.append(resize_fields(xp.from_dlpack(found.contiguous()), extent))
-    return xp.concatenate(fields)
+        return resize_fields(xp.from_dlpack(found.contiguous()), extent)
+
+    return xp.concatenate(list(in_threads(registered, pairs.runs(FRAMES_AT_ONCE), pairs.moving.size)))

@@ -43,7 +43,7 @@ def mirrored(half: Array) -> Array:
     return namespace(half).concatenate([half[..., :0:-1, ::-1].conj(), half], -2)
 
 
-def _predicted(spectra: Array, samples: Samples, disc: HalfDisc, k: Array, first: int = 0) -> Array:
+def predicted(spectra: Array, samples: Samples, disc: HalfDisc, k: Array, first: int = 0) -> Array:
     """Give what the terms from `first` on add to the lines 0, 1, ... of blades at rest at `k`."""
     lines, length = k.shape[2:4]
     terms: list[Any] = [
@@ -57,7 +57,7 @@ def _predicted(spectra: Array, samples: Samples, disc: HalfDisc, k: Array, first
     return (values * namespace(k).asarray(factors, np.complex64)).sum(1)
 
 
-def _half_at_rest(samples: Samples, poses: np.ndarray, radius: int) -> tuple[Array, Array]:
+def half_at_rest(samples: Samples, poses: np.ndarray, radius: int) -> tuple[Array, Array]:
     """Give where posed blades' central lines 0, 1, ... lie at rest, and the ramps that take them there."""
     lines, length = central_shape(samples, radius)
     return undo_poses(centred(samples.k, (lines, length, 2))[:, :, lines // 2 :], 1, poses)
@@ -66,8 +66,8 @@ def _half_at_rest(samples: Samples, poses: np.ndarray, radius: int) -> tuple[Arr
 def predicted_decay(spectra: Array, samples: Samples, poses: np.ndarray, radius: int) -> Array:
     """Give (image, shot, line, sample) what the tissues' own decay adds to the centre of posed blades."""
     disc = half_disc(radius + RIM, samples.grid.fov_mm[0], namespace(spectra))
-    k, ramps = _half_at_rest(samples, poses, radius)
-    return mirrored(_predicted(spectra, samples, disc, k, first=2) * ramps.conj())
+    k, ramps = half_at_rest(samples, poses, radius)
+    return mirrored(predicted(spectra, samples, disc, k, first=2) * ramps.conj())
 
 
 def no_spectra(samples: Samples) -> Array:
@@ -142,10 +142,10 @@ class Overlap:
         middle = lines // 2
         half = ratio(counted[..., middle:, :] + counted[..., middle::-1, ::-1].conj(), both[..., middle:, :])
         # Shifts are undone first, since tissue that has left the field of view folds over in a blade's image.
-        k, ramps = _half_at_rest(samples, poses, radius)
+        k, ramps = half_at_rest(samples, poses, radius)
         residual = half * ramps
         if spectra.shape[-1] > 1:
-            residual -= _predicted(spectra, samples, disc, k)
+            residual -= predicted(spectra, samples, disc, k)
         rows, columns = (
             np.arange(middle + 1)[:, None] / across_mm,
             (np.arange(length) - length // 2) / along_mm,

@@ -6,11 +6,12 @@ lies at u + field(u). Beyond its border, an image or a field repeats its edge.
 
 import numpy as np
 
-from mocostream.core.arrays import Array, along_axes, namespace, scipy_module
+from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.grid import Grid
 from mocostream.core.operators.interpolation import (
     CubicInterpolation,
     LinearInterpolation,
+    Separable,
     interpolation_matrix,
 )
 
@@ -83,18 +84,19 @@ def remove_folds(field: Array) -> Array:
     return field
 
 
-def linear_resize(array: Array, shape: tuple[int, ...]) -> Array:
-    """Interpolate the last axes linearly to `shape`, over the same view and about pixel N // 2."""
-    xp, given = namespace(array), array.shape[-len(shape) :]
-    if given == tuple(shape):
-        return array
+def resizing(given: tuple[int, ...], shape: tuple[int, ...], like: Array) -> Separable:
+    """Give the linear interpolation from one shape to another, over the same view and about pixel N // 2."""
     matrices = [
-        xp.asarray(
-            interpolation_matrix((np.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False)
-        )
+        interpolation_matrix((np.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False)
         for old, new in zip(given, shape, strict=True)
     ]
-    return along_axes(matrices, array)
+    return Separable(matrices, like)
+
+
+def linear_resize(array: Array, shape: tuple[int, ...]) -> Array:
+    """Bring the last axes to `shape` by `resizing`."""
+    given = array.shape[-len(shape) :]
+    return array if given == tuple(shape) else resizing(given, shape, array).forward(array)
 
 
 def scale_components(fields: Array, factors: tuple[float, ...]) -> Array:

@@ -4,7 +4,7 @@ Positions are (axis, *points) pixel indices, components x, y[, z]. An image repe
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product
 from math import prod
 
@@ -45,7 +45,10 @@ class Separable(LinearOperator):
 
     def __init__(self, matrices: Sequence[np.ndarray], like: Array) -> None:
         self._matrices = [namespace(like).asarray(matrix) for matrix in matrices]
-        self._transposed = [matrix.T.copy() for matrix in self._matrices]
+
+    @cached_property
+    def _transposed(self) -> list[Array]:
+        return [matrix.T.copy() for matrix in self._matrices]
 
     def forward(self, values: Array, /) -> Array:
         return along_axes(self._matrices, values)

@@ -1,21 +1,23 @@
 """The non-uniform Fourier transform: FINUFFT on the host, sparse gridding on the GPU."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from math import ceil, prod
 
 import finufft
 import numpy as np
-from scipy.fft import get_workers, next_fast_len
+from scipy.fft import next_fast_len
 
 from mocostream.core.arrays import Array, namespace, on_host
 from mocostream.core.operators.base import LinearOperator
 from mocostream.core.operators.gridding import Gridding
+from mocostream.core.threads import in_threads
 
 TOLERANCE = 3e-4
 """This relative error lies well below the noise of any scan."""
-VALUES_A_THREAD = 250_000
-"""So many pixels and samples take some milliseconds, which repays the start of a thread."""
+VALUES_A_PIXEL = 8
+"""Toward the start of threads, this many pixels and samples of all plans count as one pixel of a call."""
+CACHED_PIXELS = 2**17
+"""Only for larger images is it worth sorting the samples, which come line by line anyway."""
 
 
 def _upsampling(shape: tuple[int, ...], points: int) -> float:
@@ -32,7 +34,8 @@ class _Finufft:
         if not np.isfinite(radians).all():  # FINUFFT would abort the process
             raise ValueError("a k-space position is not finite")
         self._shape, self._points = shape, radians.shape[2]
-        options = {"nthreads": 1, "upsampfac": _upsampling(shape, self._points)}
+        is_sorted = int(prod(shape) > CACHED_PIXELS)
+        options = {"nthreads": 1, "upsampfac": _upsampling(shape, self._points), "spread_sort": is_sorted}
         self._plans = [finufft.Plan(2, shape, 1, tolerance, -1, "complex64", **options) for _ in radians]
         for plan, positions in zip(self._plans, radians, strict=True):
             plan.setpts(*positions)
@@ -48,15 +51,13 @@ class _Finufft:
         return images
 
     def _each_plan(self, execute: Callable[..., object], given: np.ndarray, made: np.ndarray) -> None:
-        """Share the plans among the cores that the runner has left free for FFTs."""
+        """Share the plans among the cores that the runner has left free."""
 
-        def run(plan: finufft.Plan, sources: np.ndarray, targets: np.ndarray) -> None:
-            for source, target in zip(sources, targets, strict=True):
-                execute(plan, source, target)
+        def run(index: int) -> None:
+            for source, target in zip(given[index], made[index], strict=True):
+                execute(self._plans[index], source, target)
 
-        threads = min(get_workers(), len(self._plans), 1 + (given.size + made.size) // VALUES_A_THREAD)
-        with ThreadPoolExecutor(threads) as pool:
-            list((pool.map if threads > 1 else map)(run, self._plans, given, made))
+        list(in_threads(run, range(len(given)), (given.size + made.size) // VALUES_A_PIXEL))
 
 
 class Nufft(LinearOperator):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from itertools import accumulate
 from math import prod
-from operator import iadd
+from operator import iadd, matmul
 
 import numpy as np
 
@@ -84,30 +84,26 @@ class WarpedShots(LinearOperator):
         self._size = prod(warps[0].points)
 
     def forward(self, image: Array, /) -> Array:
-        parts = zip(self._shots, self._warps, strict=True)
-        return flattened(
-            list(in_threads(lambda part: (part[0] @ part[1]).forward(image), parts, self._size, image))
-        )
+        operators = map(matmul, self._shots, self._warps)
+        return flattened(list(in_threads(lambda each: each.forward(image), operators, self._size)))
 
     def adjoint(self, samples: Array, /) -> Array:
         parts = by_shot(samples, self._points)
-        return self._summed(lambda index: self._shots[index].adjoint(parts[index]), samples)
+        return self._summed(lambda index: self._shots[index].adjoint(parts[index]))
 
     def normal(self, weights: Array) -> LinearMap:
         """Each shot keeps its own fast normal operator."""
         parts = zip(self._shots, by_shot(weights, self._points), strict=True)
         normals = [shot.normal(own) for shot, own in parts]
-        return lambda image: self._summed(
-            lambda index: normals[index](self._warps[index].forward(image)), image
-        )
+        return lambda image: self._summed(lambda index: normals[index](self._warps[index].forward(image)))
 
-    def _summed(self, values_of: Callable[[int], Array], like: Array) -> Array:
+    def _summed(self, values_of: Callable[[int], Array]) -> Array:
         """Give the sum over n of T_n^H values_of(n)."""
         warps, shots = self._warps, range(len(self._warps))
         if isinstance(warps[0], SparseInterpolation):
-            return reduce(iadd, in_threads(lambda n: warps[n].adjoint(values_of(n)), shots, self._size, like))
+            return reduce(iadd, in_threads(lambda n: warps[n].adjoint(values_of(n)), shots, self._size))
         image = None
-        for warp, own in zip(warps, in_threads(values_of, shots, self._size, like), strict=True):
+        for warp, own in zip(warps, in_threads(values_of, shots, self._size), strict=True):
             image = namespace(own).zeros(warp.shape, own.dtype) if image is None else image
             warp.add_adjoint(own, image)
         return image

@@ -11,7 +11,8 @@ from mocostream.core import limits
 from mocostream.core.errors import Refusal
 from mocostream.core.motion.head.geometry import lifted
 from mocostream.core.motion.head.model import SliceOfHead
-from mocostream.core.motion.rigid.refinement import BladeFit, place_newcomers, radii_for, refine
+from mocostream.core.motion.rigid.placing import with_last_placed
+from mocostream.core.motion.rigid.refinement import BladeFit, radii_for, refine
 from mocostream.core.motion.rigid.restoration import USUAL_RADIUS, USUAL_ROUNDS, restore
 from mocostream.core.motion.weights import reference_shot
 from mocostream.core.poses import relative_to
@@ -24,8 +25,8 @@ from mocostream.gadgets.messages import Motion, Shot, Status
 class _Progress:
     fit: BladeFit
     tracked: np.ndarray
-    settled: np.ndarray
-    """These (shot, 3) poses have been fitted at the full radius."""
+    settled: int = 0
+    """This many blades have been fitted at the full radius."""
     deferred: list[tuple[int, Motion, Moment]] = field(default_factory=list)
     """This work, each on so many blades, waits for the stack's decision."""
 
@@ -50,7 +51,7 @@ class RefinePoses(Estimator[_Progress]):
 
     def begin(self, first: Shot) -> _Progress:
         first.geometry("refine_poses")
-        return _Progress(BladeFit.first(Samples.of([first], first.view.grid)), *np.zeros((2, 0, 3)))
+        return _Progress(BladeFit.first(Samples.of([first], first.view.grid)), np.zeros((0, 3)))
 
     def update(self, state: _Progress, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion | None:
         if moment is Moment.END and (self.reference or 0) >= len(shots):
@@ -68,7 +69,8 @@ class RefinePoses(Estimator[_Progress]):
         return self._advance(state, shots, guess, moment)
 
     def _advance(self, state: _Progress, shots: Sequence[Shot], guess: Motion, moment: Moment) -> Motion:
-        state.fit, state.tracked = state.fit.following(state.tracked, guess.poses), guess.poses
+        state.fit = state.fit.following(state.tracked, guess.poses, shots[0].view.grid.fov_mm[0])
+        state.tracked = guess.poses
         if moment is Moment.ARRIVAL or len(shots) == 1:
             return replace(self._motion(guess, state.fit), head_poses=guess.head_poses)
 
@@ -77,10 +79,10 @@ class RefinePoses(Estimator[_Progress]):
         if moment is Moment.DOUBLING:
             state.fit = refine(samples, state.fit, radii[:1], 1)
             return self._motion(guess, state.fit)
-        if len(state.settled) + 1 == len(shots):
-            state.fit, radii = place_newcomers(samples, state.fit, state.settled), radii[-1:]
+        if state.settled + 1 == len(shots):
+            state.fit, radii = with_last_placed(Samples.of(shots[-1:], samples.grid), state.fit), radii[-1:]
         state.fit = refine(samples, state.fit, radii, self.rounds if is_final else 1)
-        state.settled = state.fit.poses
+        state.settled = len(shots)
         motion = self._motion(guess, state.fit)
         poses, physics = restore(samples, state.fit, radii[-1], motion.reference, is_final)
         head_poses = lifted(poses) if guess.status is Status.FINAL and guess.head_poses is not None else None

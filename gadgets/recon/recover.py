@@ -1,6 +1,7 @@
 """Recovery of an image from shots and their motion."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -102,7 +103,7 @@ class Recover(Gadget):
         if is_corrected:
             image, states = self.corrected(model, samples, used, start)
         else:
-            image, states = self._uncorrected(samples, self.iterations), ()
+            image, states = _uncorrected(samples, self.solver(self.iterations)), ()
         verdict = FAILED if motion else None
         if misfits:
             displacement_mm, pixel_mm = model.displacement_mm(image, view.grid), min(view.grid.spacing_mm)
@@ -127,7 +128,8 @@ class Recover(Gadget):
         if is_corrected:
             if not model.deforms or estimate.residue is not None:  # Else the samples are still as measured.
                 samples = estimate.undone().samples(shots)
-            plain = self._uncorrected(samples, (self.iterations + 3) // 4)
+            brief = replace(self.solver((self.iterations + 3) // 4), cg_steps=self.cg_steps or 1)
+            plain = _uncorrected(samples, brief)
             pixels = output_pixels(plain, view, self.complex)
         attributes = {"MotionCorrected": "false"}
         yield Image(key=key, view=view, series=Series.UNCORRECTED, pixels=pixels, attributes=attributes)
@@ -135,6 +137,7 @@ class Recover(Gadget):
             pixels = output_pixels(state, view, self.complex)
             yield Image(key=key._replace(phase=phase), view=view, series=Series.STATES, pixels=pixels)
 
-    def _uncorrected(self, samples: Samples, iterations: int) -> Array:
-        still = RigidMotion(np.zeros((len(samples.k), 3)))
-        return still.finish(samples, still.solve(samples, self.solver(iterations)).image)
+
+def _uncorrected(samples: Samples, solver: Solver) -> Array:
+    still = RigidMotion(np.zeros((len(samples.k), 3)))
+    return still.finish(samples, still.solve(samples, solver).image)

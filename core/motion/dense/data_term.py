@@ -132,7 +132,7 @@ class DataTerm:
         return [self.encoder.prepare.forward(image * self._area) for image in self._images(template)]
 
     def _each_group(self, function: Callable[[int], R]) -> Iterator[R]:
-        return in_threads(function, range(len(self.data)), self._origins[0][0].size, self._origins[0])
+        return in_threads(function, range(len(self.data)), self._origins[0][0].size)
 
     def parts(self, template: Array, lattices: Array) -> list[list[Array]]:
         """Give each group's samples of each image."""

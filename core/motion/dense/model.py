@@ -104,7 +104,7 @@ class Fields(MotionModel):
             warp = encoder.warp(encoder.indices(places))
             return warp.as_matrix() if isinstance(group.operator, BladeSampling) else warp
 
-        return list(in_threads(through_fields, encoder.groups, prod(encoder.grid.shape), encoder.data[0]))
+        return list(in_threads(through_fields, encoder.groups, prod(encoder.grid.shape)))
 
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
         encoder = self.encoder(samples, grid)

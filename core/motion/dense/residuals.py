@@ -28,7 +28,7 @@ class Residuals:
             sum(map(xp.sum, term.weights)),
         )
         self._floor = LEAST_ERROR**2 * prod(term.view.shape)
-        self.variance = float(squares / count.clip(1e-9))
+        self.variance = float(squares / (count + 1e-9))
 
     def blade_weights(self) -> np.ndarray:
         """Give (shot,) weights from 0 to 1, which a heart or a vessel that disagrees does not lower."""

@@ -68,9 +68,7 @@ class Level:
 
     def each_state(self, function: Callable[[int], R]) -> Iterator[tuple[int, R]]:
         """Give the states that have lines, each with `function` of it."""
-        return zip(
-            self.encodings, in_threads(function, self.encodings, self.cover.size, self.cover), strict=True
-        )
+        return zip(self.encodings, in_threads(function, self.encodings, self.cover.size), strict=True)
 
     def first_image(self, motion: GatedMotion, start: Array | None) -> Array:
         """Give an image that fits the patterns of `motion`, by Richardson steps from one of any size."""

@@ -16,8 +16,8 @@ from mocostream.core.arrays import Array, namespace
 from mocostream.core.grid import Grid
 from mocostream.core.motion.gating.level import Level
 from mocostream.core.motion.gating.model import GatedMotion
-from mocostream.core.operators.fields import linear_resize
-from mocostream.core.operators.interpolation import LinearInterpolation, Separable, interpolation_matrix
+from mocostream.core.operators.fields import linear_resize, resizing
+from mocostream.core.operators.interpolation import LinearInterpolation
 from mocostream.core.solvers.cg import conjugate_gradients
 
 SLIDING_STRAIN = 0.15
@@ -36,13 +36,7 @@ def improved(
     """Take that many steps from the patterns of `motion` and from `image`, which lies on `level.grid`."""
     xp, deformer, gating = namespace(image), level.deformer, motion.gating
     nodes = motion.view.resized(*motion.patterns.shape[2:])
-    spreading = Separable(
-        [
-            interpolation_matrix((np.arange(new) - new // 2) * (old / new) + old // 2, old, cubic=False)
-            for old, new in zip(nodes.shape, level.grid.shape, strict=True)
-        ],
-        image,
-    )
+    spreading = resizing(nodes.shape, level.grid.shape, image)
     # The image takes up any motion that all states share, so only their departures from the mean tell.
     mean = gating.shares @ gating.centres
     departures = gating.centres - mean

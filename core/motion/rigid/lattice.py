@@ -39,23 +39,24 @@ class Lattice:
         """Give the weighted squared error between samples and the posed image, for every state.
 
         `k` is (point, 2) and `weights` (point,). `image` and `data` (..., point) may have leading axes. One
-        NUFFT serves all rotations; the shifts are separable phase ramps, so they cost one matrix product.
+        NUFFT serves all rotations. The shifts are phase ramps, which all rotations and images share.
         """
         xp = namespace(k)
         angles = centre[2] + self.rotation_step * np.arange(-self.rotation_steps, self.rotation_steps + 1)
         turned = turn(k, xp.asarray(-angles[:, None], xp.float32))
         predicted = OffGridSampling(grid, turned).forward(image)
 
-        shifts = self.shift_step_mm * np.arange(-self.shift_steps, self.shift_steps + 1)
-        radians_per_k = xp.asarray(2 * np.pi * (centre[:2, None, None] + shifts[:, None]), xp.float32)
-        along_x, along_y = phasor(radians_per_k * k.T[:, None])
-        products = (predicted.conj() * (weights * data)[..., None, :])[..., None, :] * along_y
-        # Re(a b) is the real dot product of a with conj(b), which halves the work.
-        real_pairs = xp.ascontiguousarray(products).reshape(*data.shape[:-1], -1, len(k)).view(xp.float32)
-        overlap = real_pairs @ xp.ascontiguousarray(along_x.conj()).view(xp.float32).T
-        root = xp.sqrt(weights)
-        constant = energy(predicted * root, -1) + energy(data * root, -1)[..., None]
-        return constant[..., None, None] - 2 * overlap.reshape(data.shape[:-1] + self.shape)
+        root, centring = xp.sqrt(weights), phasor(k @ xp.asarray(2 * np.pi * centre[:2], xp.float32))
+        products = (predicted.conj() * (-2 * weights * centring * data)[..., None, :]).reshape(-1, len(k))
+        steps = self.shift_steps
+        radians_per_k = xp.asarray(2 * np.pi * self.shift_step_mm * np.arange(-steps, steps + 1), xp.float32)
+        along_x, along_y = phasor(radians_per_k[:, None] * k.T[:, None])
+        # Opposite shifts have the same cosines and opposite sines, which halves the work.
+        ramps = (along_y[steps:, None] * along_x).reshape(-1, len(k))[steps:]
+        even, odd = products.real.copy() @ ramps.real.copy().T, products.imag.copy() @ ramps.imag.copy().T
+        even += (energy(predicted * root, -1) + energy(data * root, -1)[..., None]).reshape(-1, 1)
+        errors = xp.concatenate([(even + odd)[:, :0:-1], even - odd], 1)
+        return errors.reshape(data.shape[:-1] + self.shape)
 
 
 def cheapest(costs: Array) -> State:

@@ -32,6 +32,8 @@ CG_STEPS = 8
 """More steps changed no simulated image."""
 SETTLED_PX = 0.1
 """After a step this small, the error that remains is a small fraction of it."""
+NEAR = 0.01
+"""From a start within this share of the field of view, a fit finds the same pose again."""
 HARMLESS_MISFIT = 0.02
 """A relative residual below this never counts against a blade."""
 FIRST_DEVIATIONS = (0.05, 0.2, 0.1, 0.1)
@@ -82,9 +84,16 @@ class BladeFit(Batchable):
             spectra,
         )
 
-    def following(self, before: np.ndarray, now: np.ndarray) -> "BladeFit":
-        """Take over the poses that a tracker has added or revised, at full weight."""
-        kept = np.flatnonzero((now[: len(before)] == before).all(1))
+    def following(self, before: np.ndarray, now: np.ndarray, fov_mm: float = 0) -> "BladeFit":
+        """Take over the poses that a tracker has added or revised, at full weight.
+
+        A pose that has been fitted stays if the revision lies near it in this field of view.
+        """
+        is_kept = (now[: len(before)] == before).all(1)
+        if not is_kept.all():
+            is_near = displacement_mm(now[: len(before)] - self.poses, fov_mm / 2) < NEAR * fov_mm
+            is_kept |= is_near & (self.poses != before).any(1)
+        kept = np.flatnonzero(is_kept)
         fresh = {"poses": now.copy(), "weights": np.ones(len(now)), "spacing": np.zeros(len(now))}
         fresh["shading"] = np.zeros((len(now), shading.TERMS))
         for name, values in fresh.items():
@@ -267,15 +276,3 @@ def refine(
         if index >= len(radii) and (step * fit.weights).max() < SETTLED_PX * pixel_mm:
             break
     return fit
-
-
-def place_newcomers(samples: Samples, fit: BladeFit, settled: np.ndarray) -> BladeFit:
-    """Fit, near the centre alone, those poses that are not among the (shot, 3) `settled` ones.
-
-    At the full radius, a blade that is half a pixel off would drag the others from their places.
-    """
-    is_new = np.append(
-        (fit.poses[: len(settled)] != settled).any(1), [True] * (len(fit.poses) - len(settled))
-    )
-    steps = refine(samples, fit, radii_for(samples, FIRST_RADIUS)[:1], 1).poses - fit.poses
-    return replace(fit, poses=fit.poses + (steps - np.median(steps, 0)) * is_new[:, None])

@@ -47,11 +47,10 @@ def _forward(
     Only states that cost less than a jump matter to the next step. They lie within a box, whose (image, 2,
     axis) starts and stops are given last, and come back as `cheap`.
     """
-    costs = errors.copy()
+    costs = errors + (0 if before is None else jump_cost)
     if before is not None:
         starts, stops = (cheap[:, 0].min(0) - reach).clip(0), cheap[:, 1].max(0) + reach
         box = (slice(None), *map(slice, starts.tolist(), stops.tolist()))
-        costs += jump_cost
         costs[box] = errors[box] + _within_reach(before[box], reach, jump_cost)
     costs -= costs.min((1, 2, 3), keepdims=True)
     on_host = to_host(costs)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from mocostream.core import threads
 from mocostream.core.blades.geometry import BladeGeometry
 from mocostream.core.fourier import resample
 from mocostream.core.grid import Grid
@@ -182,6 +183,26 @@ def test_the_misfit_is_the_same_however_the_blades_are_grouped_and_if_their_warp
     np.testing.assert_allclose(
         found[2].sum((2, 3)), by_lattices.sum((2, 3)), atol=0.05 * abs(by_lattices.sum((2, 3))).max()
     )
+
+
+def test_threads_change_neither_the_misfit_nor_the_normal_operator(monkeypatch):
+    samples, grid = shots_of("blades")
+    for name, value in (("BLOCK", 0), ("LEAST_RUN", 1)):
+        monkeypatch.setattr(encoding, name, value)
+    monkeypatch.setattr(threads, "SMALLEST", 0)
+
+    def results():
+        term, problem = (
+            DataTerm(samples, grid, 0.1, 4, True),
+            Fields(shears(grid), grid).problem(samples, grid),
+        )
+        return *term.misfit(blob(grid.positions()), noise((3, 2, 5, 5), 0, True)), problem.normal(
+            noise(grid.shape)
+        )
+
+    alone = results()
+    monkeypatch.setattr(threads.BUDGET, "cores", 2)
+    np.testing.assert_equal(results(), alone)
 
 
 def test_blades_of_another_geometry_form_a_group_of_their_own():

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import scipy.fft
 
 from mocostream.core import threads
 from mocostream.core.grid import Grid
@@ -44,9 +43,9 @@ def test_the_encoding_has_an_exact_adjoint_and_normal_operator(xp, change):
 def test_threads_change_no_result(monkeypatch):
     monkeypatch.setattr(threads, "SMALLEST", 0)
     problem, image = problem_of(np, STARS), complex_noise(3, *STARS.grid.shape)
-    with scipy.fft.set_workers(2):
-        shared = problem.normal(image)
-    assert relative_error(shared, problem.normal(image)) < 1e-6
+    alone = problem.normal(image)
+    monkeypatch.setattr(threads.BUDGET, "cores", 2)
+    assert relative_error(problem.normal(image), alone) < 1e-6
 
 
 def test_a_warp_is_close_to_the_exact_shift_and_keeps_the_faces_apart():

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.fft import set_workers
 
 from mocostream.core.fourier import to_kspace
 from mocostream.core.grid import Grid
@@ -154,9 +153,9 @@ def test_the_banded_fit_equals_dense_least_squares():
 
 
 def test_free_cores_share_the_waves_and_change_nothing(monkeypatch):
-    monkeypatch.setattr("mocostream.core.operators.nufft.VALUES_A_THREAD", 1)
+    monkeypatch.setattr("mocostream.core.threads.SMALLEST", 0)
     blades, poses = random_stack(6)
     operator = SliceSampling(GRID, blades, poses, 0.01)
     alone = operator.adjoint(operator.forward(blob_volume()))
-    with set_workers(3):
-        np.testing.assert_array_equal(operator.adjoint(operator.forward(blob_volume())), alone)
+    monkeypatch.setattr("mocostream.core.threads.BUDGET.cores", 3)
+    np.testing.assert_array_equal(operator.adjoint(operator.forward(blob_volume())), alone)

@@ -7,11 +7,12 @@ from mocostream.chains.loading import parse_chain
 from mocostream.chains.runner import run_chain
 from mocostream.core.grid import Grid
 from mocostream.core.motion.rigid.lattice import Lattice
+from mocostream.core.motion.rigid.placing import with_last_placed
 from mocostream.core.motion.rigid.refinement import BladeFit, radii_for, refine
 from mocostream.core.motion.rigid.scalp import outer_layer
 from mocostream.core.motion.rigid.tracking import Tracker
 from mocostream.core.motion.rigid.water import along_readouts, shift_to_rest_mm
-from mocostream.core.poses import relative_to
+from mocostream.core.poses import displacement_mm, relative_to
 from mocostream.core.samples import Samples
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import Shot
@@ -43,6 +44,26 @@ def test_the_refinement_takes_poses_from_a_pixel_to_a_tenth(seed):
     guess = scan.poses + np.random.default_rng(seed).normal(0, [1.5, 1.5, 0.015], scan.poses.shape)
     fit = refine(samples, BladeFit.first(samples).following(guess[:0], guess), radii_for(samples, 44), 6)
     assert pose_error(relative_to(fit.poses, 0), scan) < 0.1 < 0.5 < pose_error(guess, scan)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_last_blade_is_placed_against_the_others_which_stay(seed):
+    scan = scan_of(echo_decay=0, seed=seed)
+    blades, grid, poses = blades_of(scan), scan.protocol.grid, scan.poses
+    earlier = Samples.of(blades[:-1], grid)
+    fit = refine(earlier, BladeFit.first(earlier).following(poses[:0], poses[:-1]), radii_for(earlier, 44), 1)
+    guess = np.vstack([poses[:-1], poses[-1] + (2, -1.5, 0.02)])
+    placed = with_last_placed(Samples.of(blades[-1:], grid), fit.following(poses[:-1], guess)).poses
+    np.testing.assert_array_equal(placed[:-1], fit.poses)
+    assert displacement_mm(placed[-1] - poses[-1], 100) < 0.1 * displacement_mm(guess[-1] - poses[-1], 100)
+
+
+def test_a_fitted_pose_outlives_a_small_revision_by_the_tracker_but_not_a_large_one():
+    samples, tracked = Samples.of(blades_of(scan_of())[:1], GRID), np.zeros((4, 3))
+    fit = BladeFit.first(samples).following(tracked[:0], tracked)
+    fit.poses[:3, 0] = 0.3
+    revised = np.outer([0, 1, 9, 1], [1, 0, 0])
+    assert fit.following(tracked, revised + 0.0, 240).poses[:, 0].tolist() == [0.3, 0.3, 9, 1]
 
 
 @pytest.mark.parametrize(("drift_mm", "expected_mm"), [(0, -0.7), (0.5, 0)])
