@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
 from threading import local
 from typing import TypeVar
 
@@ -14,8 +15,11 @@ SMALLEST = 2**15
 
 
 class _Budget(local):
-    cores = 1
-    """The present thread may keep this many cores busy."""
+    def __init__(self) -> None:
+        self.cores = 1
+        """The present thread may keep this many cores busy."""
+        self.helpers = lru_cache(1)(ThreadPoolExecutor)
+        """They last as long as that thread, since starting one can take a millisecond."""
 
 
 BUDGET = _Budget()
@@ -26,15 +30,14 @@ def in_threads(function: Callable[[T], R], items: Iterable[T], pixels: int) -> I
 
     Each call works on this many `pixels`. A thread has at most one result waiting, which bounds the memory.
     """
-    items = list(items)
-    if (cores := min(BUDGET.cores, len(items))) <= 1 or pixels < SMALLEST:
+    items, cores = list(items), BUDGET.cores
+    if cores == 1 or len(items) == 1 or pixels < SMALLEST:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(cores) as pool:
-        running: deque[Future[R]] = deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > cores:
-                yield running.popleft().result()
-        while running:
+    running: deque[Future[R]] = deque()
+    for item in items:
+        running.append(BUDGET.helpers(cores).submit(function, item))
+        if len(running) > cores:
             yield running.popleft().result()
+    while running:
+        yield running.popleft().result()

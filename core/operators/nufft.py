@@ -10,12 +10,10 @@ from scipy.fft import next_fast_len
 from mocostream.core.arrays import Array, namespace, on_host
 from mocostream.core.operators.base import LinearOperator
 from mocostream.core.operators.gridding import Gridding
-from mocostream.core.threads import in_threads
+from mocostream.core.threads import BUDGET, SMALLEST, in_threads
 
 TOLERANCE = 3e-4
 """This relative error lies well below the noise of any scan."""
-VALUES_A_PIXEL = 8
-"""Toward the start of threads, this many pixels and samples of all plans count as one pixel of a call."""
 CACHED_PIXELS = 2**17
 """Only for larger images is it worth sorting the samples, which come line by line anyway."""
 
@@ -53,11 +51,13 @@ class _Finufft:
     def _each_plan(self, execute: Callable[..., object], given: np.ndarray, made: np.ndarray) -> None:
         """Share the plans among the cores that the runner has left free."""
 
-        def run(index: int) -> None:
-            for source, target in zip(given[index], made[index], strict=True):
-                execute(self._plans[index], source, target)
+        def run(first: int) -> None:
+            for index in range(first, len(given), shares):
+                for source, target in zip(given[index], made[index], strict=True):
+                    execute(self._plans[index], source, target)
 
-        list(in_threads(run, range(len(given)), (given.size + made.size) // VALUES_A_PIXEL))
+        shares = min(BUDGET.cores, len(given), 1 + (given.size + made.size) // SMALLEST)
+        list(in_threads(run, range(shares), given.size + made.size))
 
 
 class Nufft(LinearOperator):

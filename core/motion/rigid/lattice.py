@@ -55,7 +55,10 @@ class Lattice:
         ramps = (along_y[steps:, None] * along_x).reshape(-1, len(k))[steps:]
         even, odd = products.real.copy() @ ramps.real.copy().T, products.imag.copy() @ ramps.imag.copy().T
         even += (energy(predicted * root, -1) + energy(data * root, -1)[..., None]).reshape(-1, 1)
-        errors = xp.concatenate([(even + odd)[:, :0:-1], even - odd], 1)
+        errors, middle = xp.empty((len(even), 2 * len(ramps) - 1), xp.float32), len(ramps) - 1
+        xp.subtract(even, odd, out=errors[:, middle:])
+        even += odd
+        errors[:, :middle] = even[:, :0:-1]
         return errors.reshape(data.shape[:-1] + self.shape)
 
 

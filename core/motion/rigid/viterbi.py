@@ -1,7 +1,7 @@
 """The cheapest path through a sequence of error tables, found as the tables arrive."""
 
 from collections import deque
-from math import inf, isqrt
+from math import dist, inf, isqrt
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class Viterbi:
     def __init__(self, reach: int, jump_cost: float = inf, depth: int | None = None) -> None:
         self._reach, self._jump_cost, self._latest = reach, jump_cost, None
         self._cheap = np.zeros((2, 3), int)
-        self._history: deque[np.ndarray] = deque(maxlen=depth)
+        self._history: deque[tuple[np.ndarray, State]] = deque(maxlen=depth)
         self.path: list[State] = []
 
     def step(self, errors: Array) -> None:
@@ -80,15 +80,18 @@ class Viterbi:
         self._latest, costs, self._cheap = in_batch(
             _forward, errors, self._latest, self._cheap, reach=self._reach, jump_cost=self._jump_cost
         )
-        self.path.append(cheapest(costs))
+        self.path.append(best := cheapest(costs))
         for back, earlier in enumerate(reversed(self._history), 2):
-            state = self._predecessor(earlier, self.path[1 - back])
+            state = self._predecessor(*earlier, self.path[1 - back])
             if state == self.path[-back]:
                 break
             self.path[-back] = state
-        self._history.append(costs)
+        self._history.append((costs, best))
 
-    def _predecessor(self, costs: np.ndarray, state: State) -> State:
+    def _predecessor(self, costs: np.ndarray, best: State, state: State) -> State:
+        """Give the state of an earlier table, whose cheapest is `best`, from which `state` is reached."""
+        if abs(best[0] - state[0]) <= self._reach and dist(best[1:], state[1:]) <= self._reach:
+            return best
         window = tuple(slice(max(index - self._reach, 0), index + self._reach + 1) for index in state)
         y, x = (
             np.arange(size)[part] - index
@@ -96,6 +99,6 @@ class Viterbi:
         )
         near = np.where(y[:, None] ** 2 + x**2 <= self._reach**2, costs[window], inf)
         if near.min() > self._jump_cost:
-            return cheapest(costs)
+            return best
         turned, row, column = (index + part.start for index, part in zip(cheapest(near), window, strict=True))
         return turned, row, column

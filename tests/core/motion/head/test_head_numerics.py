@@ -153,7 +153,8 @@ def test_the_banded_fit_equals_dense_least_squares():
 
 
 def test_free_cores_share_the_waves_and_change_nothing(monkeypatch):
-    monkeypatch.setattr("mocostream.core.threads.SMALLEST", 0)
+    for module in ("threads", "operators.nufft"):
+        monkeypatch.setattr(f"mocostream.core.{module}.SMALLEST", 1)
     blades, poses = random_stack(6)
     operator = SliceSampling(GRID, blades, poses, 0.01)
     alone = operator.adjoint(operator.forward(blob_volume()))
