@@ -1,5 +1,5 @@
 description: >
-  PROPELLER of the chest and abdomen. Tracks each blade and registers it with LAPNet as it arrives,
+  PROPELLER of the chest and abdomen. Tracks the blades and registers them with LAPNet as they arrive,
   refines the dense fields against k-space and recovers the image through them.
 gadgets:
   - whiten_noise

@@ -8,7 +8,7 @@ from mocostream.models.registration import Method
 
 
 class Lap(Registration):
-    """Give each shot a dense field as it arrives, by Local All-Pass registration. It needs no training."""
+    """Give each shot a dense field as `lapnet` does, by Local All-Pass registration. It needs no training."""
 
     domain: Literal["kspace", "image"] = "kspace"
     """Tapered k-space allows for undersampling; image space suits fully sampled states."""

@@ -8,10 +8,11 @@ from mocostream.models.registration import Method
 
 
 class Lapnet(Registration):
-    """Give each shot a dense field as it arrives, by our variant of LAPNet on tapered patches of k-space.
+    """Give each shot a dense field while the scan runs, by our variant of LAPNet on tapered k-space patches.
 
     It serves blades, and motion states of any trajectory in 2D and 3D. Rigid poses found before are
-    undone first, and are part of the fields.
+    undone first, and are part of the fields. Blades are registered eight at a time, and the last two on
+    arrival; until then, each has the field of its pose.
     """
 
     architecture: Literal["variant", "published"] = "variant"

@@ -80,7 +80,7 @@ class RefinePoses(Estimator[_Progress]):
             state.fit = refine(samples, state.fit, radii[:1], 1)
             return self._motion(guess, state.fit)
         if state.settled + 1 == len(shots):
-            state.fit, radii = with_last_placed(Samples.of(shots[-1:], samples.grid), state.fit), radii[-1:]
+            state.fit, radii = with_last_placed(samples, state.fit), radii[-1:]
         state.fit = refine(samples, state.fit, radii, self.rounds if is_final else 1)
         state.settled = len(shots)
         motion = self._motion(guess, state.fit)

@@ -13,6 +13,7 @@ from mocostream.core.motion.dense.pyramid import REGISTERED_BLADES
 from mocostream.core.simulation.protocol import Protocol
 from mocostream.core.simulation.scan import simulate
 from mocostream.gadgets.io.simulated import simulated_messages
+from mocostream.gadgets.motion import _registration
 from mocostream.models import lapnet, lapnet_cnn, networks
 
 BREATHING = Protocol(matrix=64, coils=1, shots=8, lines=12, golden=True, motion="breathing", shift_px=6)
@@ -53,6 +54,27 @@ def test_trained_weights_give_better_first_fields_than_untrained(name, gadget, p
         for more in ([], [f"{gadget}.weights={tmp_path}/untrained"])
     )
     assert trained < share * untrained
+
+
+def test_blades_that_are_registered_together_get_the_fields_that_each_would_alone(monkeypatch):
+    scan, chain = (
+        simulate(replace(BREATHING, shots=12)),
+        load_chain("nonrigid", ["recover_fields.iterations=0"]),
+    )
+    counts, register = [], _registration.register
+
+    def counted(reference, moving, *arguments, **options):
+        counts.append(len(moving))
+        return register(reference, moving, *arguments, **options)
+
+    def fields():
+        return reconstruct(simulated_messages(scan), chain.without("refine_fields")).motion[0].fields
+
+    monkeypatch.setattr(_registration, "register", counted)
+    together = fields()
+    monkeypatch.setattr(_registration, "_waits", lambda shots: False)
+    np.testing.assert_allclose(together, fields(), atol=0.01 * abs(together).max())
+    assert counts == [8, 2, 1] + [1] * 11
 
 
 def test_a_short_refinement_ends_nearer_with_lapnet_than_without():

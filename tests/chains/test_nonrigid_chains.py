@@ -46,7 +46,7 @@ def test_breathing_is_corrected_with_fields_that_do_not_fold(device):
     cupy_stand_in.COUNTS.clear()
     result = run(scan, "nonrigid", device=device)
     counts = cupy_stand_in.COUNTS  # Only the stand-in counts.
-    assert counts["operations"] <= 175_000 and counts["synchronisations"] <= 950
+    assert counts["operations"] <= 80_000 and counts["synchronisations"] <= 780
     fields = result.motion[0].fields
     assert (
         nrmse(result.corrected[0], scan.truth[0]) < 0.07 < 0.25 < nrmse(result.uncorrected[0], scan.truth[0])
@@ -83,7 +83,7 @@ def test_attention_corrects_a_heartbeat(blades, device):
     cupy_stand_in.COUNTS.clear()
     result = run(scan, "attention", device=device)
     counts = cupy_stand_in.COUNTS  # Only the stand-in counts.
-    assert counts["operations"] <= 32_000 * blades and counts["synchronisations"] <= 180 * blades
+    assert counts["operations"] <= 15_000 * blades and counts["synchronisations"] <= 130 * blades
     assert nrmse(result.corrected[0], scan.truth[0]) < 0.45 * nrmse(result.uncorrected[0], scan.truth[0])
 
 

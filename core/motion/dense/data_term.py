@@ -148,8 +148,10 @@ class DataTerm:
 
     def _weighted(self, residual: Array, index: int) -> Array:
         weights, local, fft = self.weights[index], self.local[index], scipy_module("fft", residual)
-        if local is None or local.shape[-1] == 1:
-            return weights * residual if local is None else weights * local * residual
+        if local is None:
+            return weights * residual
+        if local.shape[-1] == 1:
+            return weights * local * residual
         roots = self.xp.sqrt(weights)
         return roots * fft.fft2(local * fft.ifft2(roots * residual))
 

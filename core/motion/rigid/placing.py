@@ -23,9 +23,10 @@ DEVIATIONS = (0.01, 0.01, 0.04, 1)
 """These priors are about a step of the tracker's lattice, in fields of view and radians; then brightness."""
 
 
-def with_last_placed(last: Samples, fit: BladeFit) -> BladeFit:
-    """Improve the last pose of `fit`, whose spectra the other blades have given. `last` holds that blade."""
-    radius = radii_for(last, FIRST_RADIUS)[0]
+def with_last_placed(samples: Samples, fit: BladeFit) -> BladeFit:
+    """Improve the last pose of `fit`, whose spectra the other blades have given."""
+    radius = radii_for(samples, FIRST_RADIUS)[0]
+    last = replace(samples, k=samples.k[-1:], data=samples.data[:, -1:], mask=samples.mask[-1:])
     blade = last.weighted(np.ones(1), fit.gains[None]).central(radius + RIM)
     pose = in_batch(_placed, blade, fit.spectra, fit.poses[-1], radius=radius)
     return replace(fit, poses=np.vstack([fit.poses[:-1], pose]))

@@ -1,5 +1,7 @@
 """The tracker, the refinement and the water's place, on blades alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -50,10 +52,13 @@ def test_the_refinement_takes_poses_from_a_pixel_to_a_tenth(seed):
 def test_a_last_blade_is_placed_against_the_others_which_stay(seed):
     scan = scan_of(echo_decay=0, seed=seed)
     blades, grid, poses = blades_of(scan), scan.protocol.grid, scan.poses
+    if seed:  # The last blade need not tell the order of the echoes.
+        order = np.random.default_rng(seed).permutation(blades[-1].timing.order)
+        blades[-1] = replace(blades[-1], timing=replace(blades[-1].timing, order=order))
     earlier = Samples.of(blades[:-1], grid)
     fit = refine(earlier, BladeFit.first(earlier).following(poses[:0], poses[:-1]), radii_for(earlier, 44), 1)
     guess = np.vstack([poses[:-1], poses[-1] + (2, -1.5, 0.02)])
-    placed = with_last_placed(Samples.of(blades[-1:], grid), fit.following(poses[:-1], guess)).poses
+    placed = with_last_placed(Samples.of(blades, grid), fit.following(poses[:-1], guess)).poses
     np.testing.assert_array_equal(placed[:-1], fit.poses)
     assert displacement_mm(placed[-1] - poses[-1], 100) < 0.1 * displacement_mm(guess[-1] - poses[-1], 100)
 
