@@ -81,8 +81,8 @@ class Viterbi:
             _forward, errors, self._latest, self._cheap, reach=self._reach, jump_cost=self._jump_cost
         )
         self.path.append(best := cheapest(costs))
-        for back, earlier in enumerate(reversed(self._history), 2):
-            state = self._predecessor(*earlier, self.path[1 - back])
+        for back, (earlier, its_best) in enumerate(reversed(self._history), 2):
+            state = self._predecessor(earlier, its_best, self.path[1 - back])
             if state == self.path[-back]:
                 break
             self.path[-back] = state
