@@ -16,6 +16,7 @@ from mocostream.core.grid import Grid
 from mocostream.core.motion.blade_misfit import blade_misfit
 from mocostream.core.motion.misfit import RADIUS, STATES_ERROR_SHARE, Misfit, least_misfit
 from mocostream.core.motion.overlap import RIM
+from mocostream.core.motion.real_image import folded, recover_real
 from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.core.operators.least_squares import LeastSquares
 from mocostream.core.operators.sampling import sampling
@@ -113,6 +114,12 @@ def _solve(model: MotionModel, samples: Samples, solver: Solver, start: AdmmStat
     return solver.solve(problem, samples.noise, samples.kind is ShotKind.COMBINED_BLADE, start)
 
 
+def _solve_real(
+    model: MotionModel, blades: Samples, solver: Solver, start: AdmmState | None
+) -> tuple[AdmmState, np.ndarray]:
+    return recover_real(model.at_rest(folded(blades)), solver, start)
+
+
 def _finish(samples: Samples, image: Array) -> Array:
     grid, xp = samples.grid, namespace(image)
     axes = tuple(range(-len(grid.shape), 0))
@@ -176,6 +183,10 @@ class RigidMotion(MotionModel, Batchable):
                 samples.noise
             )
             solver = replace(solver, cg_steps=2 if is_clean else 1)
+        if samples.kind is ShotKind.COMBINED_BLADE and solver.iterations:
+            state, has_phase = in_batch(_solve_real, self, samples, solver, start)
+            if not has_phase:
+                return state
         return super().solve(samples, solver, start)
 
     def fields(self, grid: Grid) -> Array:

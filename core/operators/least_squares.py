@@ -15,15 +15,22 @@ class LeastSquares:
     `encoding` takes an image (*batch, *grid.shape) to `data` (*batch, channel, *points). Each sample tells
     of the image's spectrum at `k` (*batch, *points, axis), in cycles/mm, and counts as far as `mask`
     (*batch, *points) says. D is their density compensation, scaled so that the normal operator is near 1
-    wherever k-space is covered.
+    wherever k-space is covered. A `folded` sample of a real image also stands for one at -k.
     """
 
     def __init__(
-        self, grid: Grid, encoding: LinearOperator, data: Array, k: Array, mask: Array, batch: int = 0
+        self,
+        grid: Grid,
+        encoding: LinearOperator,
+        data: Array,
+        k: Array,
+        mask: Array,
+        batch: int = 0,
+        folded: bool = False,
     ) -> None:
         self.grid, self.encoding, self.batch = grid, encoding, batch
         self.data, self.k, self.mask = data, k, mask
-        self.density_compensation = density_compensation(grid, k, mask, batch)
+        self.density_compensation = density_compensation(grid, k, mask, batch, folded)
         """It is shaped like `mask`, and 1 for a lone sample."""
         self.weights = namespace(k).expand_dims(self.density_compensation / prod(grid.shape), batch)
         """This is D, which broadcasts against `data`."""

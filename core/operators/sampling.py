@@ -28,6 +28,10 @@ class OffGridSampling(Nufft):
 
     def normal(self, weights: Array) -> LinearMap:
         """F^H diag(weights) F is Toeplitz: a convolution with the PSF on a grid of twice the size."""
+        spectrum = self._psf_spectrum(weights).astype("complex64")
+        return lambda images: self._convolved(images, spectrum, range(-len(self.shape), 0))
+
+    def _psf_spectrum(self, weights: Array) -> Array:
         fft, shape, batch = scipy_module("fft", weights), self.shape, len(self.batch)
         axes = tuple(range(-len(shape), 0))
         # The weights are real, so the PSF at -x is the conjugate of that at x, and x >= 0 tells all.
@@ -35,18 +39,35 @@ class OffGridSampling(Nufft):
         doubled = Nufft((*(2 * size for size in shape[:-1]), 2 * half), self._cycles_per_pixel, batch=batch)
         ramp = phasor(2 * np.pi * half * self._cycles_per_pixel[..., 0])
         psf = doubled.adjoint(weights.reshape(self.batch + self.points) * ramp)[..., : shape[-1] + 1]
-        spectrum = fft.irfftn(fft.ifftshift(psf, axes[:-1]).conj(), axes=axes, norm="forward")
-        spectrum = spectrum.astype("complex64")
+        return fft.irfftn(fft.ifftshift(psf, axes[:-1]).conj(), axes=axes, norm="forward")
+
+    def _convolved(self, images: Array, spectrum: Array, axes: range) -> Array:
+        """Take one axis at a time, so that no transform runs over padding alone."""
+        fft = scipy_module("fft", images)
+        for axis in axes:
+            images = fft.fft(images, 2 * self.shape[axis], axis)
+        images *= _spanning(spectrum, len(self.batch), images)
+        for axis in reversed(axes):
+            kept = (..., slice(self.shape[axis])) + (slice(None),) * (-1 - axis)
+            images = fft.ifft(images, axis=axis, overwrite_x=True)[kept]
+        return images
+
+
+class RealSampling(OffGridSampling):
+    """This samples real images. Its adjoint is real too, and its normal operator takes half the work."""
+
+    def adjoint(self, samples: Array, /) -> Array:
+        return super().adjoint(samples).real
+
+    def normal(self, weights: Array) -> LinearMap:
+        fft, width, axes = scipy_module("fft", weights), self.shape[-1], tuple(range(-len(self.shape), 0))
+        spectrum = self._psf_spectrum(weights)
+        opposite = self._xp.roll(self._xp.flip(spectrum, axes), 1, axes)
+        even = ((spectrum[..., : width + 1] + opposite[..., : width + 1]) / 2).astype("complex64")
 
         def convolve(images: Array) -> Array:
-            # One axis at a time, so that no transform runs over padding alone.
-            for axis in axes:
-                images = fft.fft(images, 2 * shape[axis], axis)
-            images *= _spanning(spectrum, batch, images)
-            for axis in reversed(axes):
-                kept = (..., slice(shape[axis])) + (slice(None),) * (-1 - axis)
-                images = fft.ifft(images, axis=axis, overwrite_x=True)[kept]
-            return images
+            rows = self._convolved(fft.rfft(images, 2 * width), even, range(axes[0], -1))
+            return fft.irfft(rows)[..., :width]
 
         return convolve
 

@@ -16,6 +16,13 @@ THRESHOLD_PER_NOISE = {"wavelet": 0.4, "total_variation": 0.15}
 """These gave the least error on simulated heads."""
 
 
+def image_noise(problem: LeastSquares, noise: Array) -> Array:
+    """Give the noise of a pixel from that of a sample, (*batch,), shaped to broadcast against the images."""
+    rhs = problem.rhs
+    floor = NOISE_FLOOR * abs(rhs).max(tuple(range(problem.batch, rhs.ndim)), keepdims=True)
+    return namespace(rhs).maximum(each_image(noise, rhs) * each_image(problem.noise_gain, rhs), floor)
+
+
 @dataclass(frozen=True)
 class Solver:
     """These are the settings of the solver, as the gadget `recover` explains them."""
@@ -45,9 +52,7 @@ class Solver:
             image = shrink(image, threshold, iteration, batch=batch)
             return shrink_toward_positive(image, threshold) if phase_removed else image
 
-        floor = NOISE_FLOOR * abs(rhs).max(tuple(range(batch, rhs.ndim)), keepdims=True)
-        noise = namespace(rhs).maximum(each_image(noise, rhs) * each_image(problem.noise_gain, rhs), floor)
-        threshold = self.strength * THRESHOLD_PER_NOISE[self.prior] * noise
+        threshold = self.strength * THRESHOLD_PER_NOISE[self.prior] * image_noise(problem, noise)
         if self.method == "fista":
             return AdmmState(fista(problem.normal, rhs, prox, threshold, self.iterations), 0 * rhs)
         remaining = self.iterations - (start.iterations if start else 0)
