@@ -13,6 +13,9 @@ from mocostream.gadgets.messages import EndOfImage, Image, Key, Message, Notice,
 
 Steps = Sequence[tuple[str, Gadget]]
 
+LIGHT_BYTES = 2**18
+"""Before a stack, a worker takes lanes until a shot of each adds up to this. Less work cannot use a core."""
+
 
 @dataclass(eq=False)
 class _Route:
@@ -32,7 +35,7 @@ class Lanes:
 
     def __init__(self, steps: Steps, cores: Cores, in_order: bool) -> None:
         self._steps, self._cores, self._by_stack = steps, cores, isinstance(steps[0][1], StackGadget)
-        self._backlog, self._outlet = Buffer(), Outlet(in_order)
+        self._backlog, self._outlet, self._in_order = Buffer(), Outlet(in_order), in_order
         self._workers: dict[Worker, Thread] = {}
         self._routes: dict[Key, _Route] = {}
         self._closed: dict[Key, _Route] = {}
@@ -78,7 +81,7 @@ class Lanes:
         self._outlet.channel.close()
 
     def _send(self, name: Key, message: Message) -> None:
-        route = self._routes.get(name) or self._open(name)
+        route = self._routes.get(name) or self._open(name, message)
         self._outlet.expect(route.lane)
         # While input is waiting, idle workers sleep until a backlog has gathered. Sorting holds Python's
         # lock, so beside it they would gain little, and get narrow batches.
@@ -94,9 +97,10 @@ class Lanes:
             if not route.open_keys and route.images is not None and route.ended >= route.images:
                 self._close(name)
 
-    def _open(self, name: Key) -> _Route:
+    def _open(self, name: Key, first: Message) -> _Route:
+        enough = LIGHT_BYTES / first.data.nbytes if self._in_order and isinstance(first, Shot) else 1
         worker = min(self._workers, key=Worker.load, default=None)
-        if worker is None or (worker.load() and len(self._workers) < self._cores.workers):
+        if worker is None or (worker.load() >= enough and len(self._workers) < self._cores.workers):
             worker = Worker(self._cores, self._outlet)
             self._workers[worker] = start_feeding(self._outlet.channel, worker.work)
         self._closed = {other: route for other, route in self._closed.items() if not route.lane.finished}

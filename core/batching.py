@@ -16,6 +16,9 @@ from mocostream.core.arrays import namespace
 P = ParamSpec("P")
 R = TypeVar("R")
 
+CHEAP_COPY = 2**18
+"""Copying this many bytes takes no longer than finding out whether there is any need."""
+
 
 class Batchable:
     """A dataclass of this kind holds the arrays of one image or, with a leading axis on each, of a batch."""
@@ -63,14 +66,26 @@ class Call:
         """Calls of equal signature can run together."""
 
 
+def _stacked(*arrays: Any) -> Any:
+    """Join arrays along a new first axis. Those that an earlier batch gave still lie side by side."""
+    if len(arrays) == 1:
+        return arrays[0][None]
+    whole = getattr(arrays[0], "base", None)
+    if (
+        isinstance(whole, np.ndarray)
+        and whole.nbytes > CHEAP_COPY
+        and whole.shape == (len(arrays), *arrays[0].shape)
+    ):
+        pairs = zip(arrays, whole, strict=True)
+        if all(array.__array_interface__ == row.__array_interface__ for array, row in pairs):
+            return whole
+    return namespace(arrays[0]).stack(arrays)
+
+
 def run_together(calls: Sequence[Call]) -> list[Any]:
     """Give the result of each of these calls, which have one signature."""
-
-    def stacked(*arrays: Any) -> Any:
-        return arrays[0][None] if len(arrays) == 1 else namespace(arrays[0]).stack(arrays)
-
     first = calls[0]
-    result = first.function(*_mapped(stacked, *(call.arguments for call in calls)), **first.settings)
+    result = first.function(*_mapped(_stacked, *(call.arguments for call in calls)), **first.settings)
     return [_mapped(lambda array, index=index: array[index], result) for index in range(len(calls))]
 
 

@@ -55,11 +55,12 @@ class Lattice:
         ramps = (along_y[steps:, None] * along_x).reshape(-1, len(k))[steps:]
         even, odd = products.real.copy() @ ramps.real.copy().T, products.imag.copy() @ ramps.imag.copy().T
         even += (energy(predicted * root, -1) + energy(data * root, -1)[..., None]).reshape(-1, 1)
-        errors, middle = xp.empty((len(even), 2 * len(ramps) - 1), xp.float32), len(ramps) - 1
-        xp.subtract(even, odd, out=errors[:, middle:])
+        errors, middle = xp.empty(data.shape[:-1] + self.shape, xp.float32), len(ramps) - 1
+        rows = errors.reshape(len(even), -1)
+        xp.subtract(even, odd, out=rows[:, middle:])
         even += odd
-        errors[:, :middle] = even[:, :0:-1]
-        return errors.reshape(data.shape[:-1] + self.shape)
+        rows[:, :middle] = even[:, :0:-1]
+        return errors
 
 
 def cheapest(costs: Array) -> State:

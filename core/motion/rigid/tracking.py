@@ -58,8 +58,8 @@ def coarse_image(k: Array, spectrum: Array, poses: np.ndarray, *, grid: Grid) ->
 
 def _score(
     data: Array, template: Array | None, *, blade: BladeGeometry, grid: Grid, lattice: Lattice
-) -> tuple[Array, Array, Array, np.ndarray]:
-    """Give k and the spectra of blades, their costs in every state, and their errors on the host."""
+) -> tuple[Array, Array, Array, Array, np.ndarray]:
+    """Give k and the spectra of blades, their errors, the tolls on rotation, and the errors on the host."""
     xp, (k, spectrum, weights) = namespace(data), magnitude_spectrum(data, blade)
     each_k = xp.broadcast_to(k, (len(data), *k.shape))
     if template is None:
@@ -69,7 +69,8 @@ def _score(
     return (
         each_k,
         spectrum,
-        errors + turned * (ROTATION_COST * errors.min((1, 2, 3), keepdims=True)),
+        errors,
+        turned * (ROTATION_COST * errors.min((1, 2, 3), keepdims=True)),
         to_host(errors),
     )
 
@@ -89,11 +90,11 @@ class Tracker:
         """Take a blade's (channel, line, sample) k-space, and give the (shot, 3) poses so far."""
         fov_mm = blade.grid.fov_mm[0]
         grid = Grid((2 * round(CentralDisc(blade).radius * fov_mm) + 6,) * 2, (fov_mm, fov_mm))
-        k, spectrum, costs, errors = in_batch(
+        k, spectrum, errors, tolls, on_host = in_batch(
             _score, data, self._template, blade=blade, grid=grid, lattice=self._lattice
         )
-        self._search.step(costs)
-        self._tables.append(errors)
+        self._search.step(errors, tolls)
+        self._tables.append(on_host)
         self._follow_path()
         aligned = in_batch(coarse_image, k, spectrum, self._poses[-1], grid=grid)
         self._template = (

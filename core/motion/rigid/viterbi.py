@@ -40,18 +40,18 @@ def _within_reach(costs: Array, reach: int, ceiling: float) -> Array:
 
 
 def _forward(
-    errors: Array, before: Array | None, cheap: np.ndarray, *, reach: int, jump_cost: float
+    errors: Array, tolls: Array, before: Array | None, cheap: np.ndarray, *, reach: int, jump_cost: float
 ) -> tuple[Array, np.ndarray, np.ndarray]:
     """Give the cost of the cheapest path to each state of a batch of tables, on their device and the host.
 
     Only states that cost less than a jump matter to the next step. They lie within a box, whose (image, 2,
     axis) starts and stops are given last, and come back as `cheap`.
     """
-    costs = errors + (0 if before is None else jump_cost)
+    costs = errors + (tolls + (0 if before is None else jump_cost))
     if before is not None:
         starts, stops = (cheap[:, 0].min(0) - reach).clip(0), cheap[:, 1].max(0) + reach
         box = (slice(None), *map(slice, starts.tolist(), stops.tolist()))
-        costs[box] = errors[box] + _within_reach(before[box], reach, jump_cost)
+        costs[box] = errors[box] + tolls[box[:2]] + _within_reach(before[box], reach, jump_cost)
     costs -= costs.min((1, 2, 3), keepdims=True)
     on_host = to_host(costs)
     return costs, on_host, np.array([_box(each <= jump_cost) for each in on_host])
@@ -75,10 +75,11 @@ class Viterbi:
         self._history: deque[tuple[np.ndarray, State]] = deque(maxlen=depth)
         self.path: list[State] = []
 
-    def step(self, errors: Array) -> None:
-        """Take one shot's table (rotation, y, x), extend `path` and revise it."""
+    def step(self, errors: Array, tolls: Array | None = None) -> None:
+        """Take one shot's table (rotation, y, x) and further costs (rotation, 1, 1), and renew `path`."""
+        tolls = 0 * errors[:, :1, :1] if tolls is None else tolls
         self._latest, costs, self._cheap = in_batch(
-            _forward, errors, self._latest, self._cheap, reach=self._reach, jump_cost=self._jump_cost
+            _forward, errors, tolls, self._latest, self._cheap, reach=self._reach, jump_cost=self._jump_cost
         )
         self.path.append(best := cheapest(costs))
         for back, (earlier, its_best) in enumerate(reversed(self._history), 2):
