@@ -114,10 +114,8 @@ def _solve(model: MotionModel, samples: Samples, solver: Solver, start: AdmmStat
     return solver.solve(problem, samples.noise, samples.kind is ShotKind.COMBINED_BLADE, start)
 
 
-def _solve_real(
-    model: MotionModel, blades: Samples, solver: Solver, start: AdmmState | None
-) -> tuple[AdmmState, np.ndarray]:
-    return recover_real(model.at_rest(folded(blades)), solver, start)
+def _solve_real(model: MotionModel, blades: Samples, solver: Solver) -> tuple[AdmmState, np.ndarray]:
+    return recover_real(model.at_rest(folded(blades)), solver)
 
 
 def _finish(samples: Samples, image: Array) -> Array:
@@ -184,7 +182,7 @@ class RigidMotion(MotionModel, Batchable):
             )
             solver = replace(solver, cg_steps=2 if is_clean else 1)
         if samples.kind is ShotKind.COMBINED_BLADE and solver.iterations:
-            state, has_phase = in_batch(_solve_real, self, samples, solver, start)
+            state, has_phase = in_batch(_solve_real, self, samples, solver)
             if not has_phase:
                 return state
         return super().solve(samples, solver, start)

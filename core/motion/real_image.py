@@ -57,14 +57,13 @@ class _RealProblem(LeastSquares):
         return super().noise_gain * 0.5**0.5
 
 
-def recover_real(half: Samples, solver: Solver, start: AdmmState | None) -> tuple[AdmmState, np.ndarray]:
+def recover_real(half: Samples, solver: Solver) -> tuple[AdmmState, np.ndarray]:
     """Recover a batch of images from folded blades at rest, and tell (image,) which need complex iterations.
 
     The imaginary part is only gridded, and kept where it stands out of the noise.
     """
     problem = _RealProblem(half)
-    start = start and replace(start, image=start.image.real, multiplier=start.multiplier.real)
-    real = solver.solve(problem, half.noise, True, start)
+    real = solver.solve(problem, half.noise, phase_removed=True)
     threshold, image = IMAGINARY_PER_NOISE * image_noise(problem, half.noise), real.image.astype(np.complex64)
     image.imag = problem.imaginary * (1 - ratio(threshold**2, problem.imaginary**2)).clip(0)
     sizes = abs(image)

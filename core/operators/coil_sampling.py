@@ -127,12 +127,12 @@ class _Gridded(LinearOperator):
         if rows.shape[1] < self._fine[-1]:
             narrow, rows = rows, xp.zeros((len(rows), self._fine[-1], channels), np.complex64)
             rows[:, self._middle[-1]] = narrow
-        return _times(self._matrix, fft.fft(rows, axis=1, overwrite_x=True).reshape(-1, channels))
+        return _times_columns(self._matrix, fft.fft(rows, axis=1, overwrite_x=True).reshape(-1, channels))
 
     def _combined(self, samples: Array, maps: Array) -> Array:
         """This is the adjoint of `_sampled`: its transpose, between two conjugations."""
         xp, fft, channels = namespace(samples), scipy_module("fft", samples), maps.shape[-1]
-        rows = _times(self._transposed, samples.conj()).reshape(-1, self._fine[-1], channels)
+        rows = _times_columns(self._transposed, samples.conj()).reshape(-1, self._fine[-1], channels)
         rows = fft.fft(rows, axis=1, overwrite_x=True)[:, self._middle[-1]]
         if isinstance(self._rows, slice):
             padded = rows.reshape(*self._fine[:-1], *maps.shape[-2:])
@@ -145,7 +145,7 @@ class _Gridded(LinearOperator):
         return images.reshape(maps.shape[:-1]).conj()
 
 
-def _times(matrix: Array, columns: Array) -> Array:
+def _times_columns(matrix: Array, columns: Array) -> Array:
     """Multiply complex columns by a real matrix, as twice as many real ones."""
     xp = namespace(columns)
     product = matrix @ xp.ascontiguousarray(columns, np.complex64).view(np.float32)

@@ -1,7 +1,10 @@
 """The non-uniform Fourier transform: FINUFFT on the host, sparse gridding on the GPU."""
 
+from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from math import ceil, prod
+from weakref import finalize
 
 import finufft
 import numpy as np
@@ -16,6 +19,8 @@ TOLERANCE = 3e-4
 """This relative error lies well below the noise of any scan."""
 CACHED_PIXELS = 2**17
 """Only for larger images is it worth sorting the samples, which come line by line anyway."""
+IDLE_PLANS = 64
+"""This many plans of a kind are kept, since making one takes as long as a small transform."""
 
 
 def _upsampling(shape: tuple[int, ...], points: int) -> float:
@@ -25,6 +30,35 @@ def _upsampling(shape: tuple[int, ...], points: int) -> float:
     return (fine + 2) / shape[-1] if fine % 128 == 0 else factor
 
 
+class _Plans:
+    """This lends plans for images of one shape, and takes them back without their trajectories."""
+
+    def __init__(self, shape: tuple[int, ...], tolerance: float, upsampling: float) -> None:
+        self._shape, self._tolerance = shape, tolerance
+        self._options = {
+            "nthreads": 1,
+            "upsampfac": upsampling,
+            "spread_sort": int(prod(shape) > CACHED_PIXELS),
+        }
+        self._idle: deque[finufft.Plan] = deque(maxlen=IDLE_PLANS if prod(shape) <= CACHED_PIXELS else 0)
+
+    def lend(self, radians: np.ndarray) -> finufft.Plan:
+        try:
+            plan = self._idle.pop()
+        except IndexError:
+            plan = finufft.Plan(2, self._shape, 1, self._tolerance, -1, "complex64", **self._options)
+        plan.setpts(*radians)
+        return plan
+
+    def take_back(self, plans: list[finufft.Plan]) -> None:
+        for plan in plans:
+            plan.setpts(*np.zeros((len(self._shape), 1), np.float32))
+            self._idle.append(plan)
+
+
+_plans_for = lru_cache(32)(_Plans)
+
+
 class _Finufft:
     """This holds one plan of FINUFFT (Barnett et al. 2019) for each trajectory, and works like `Gridding`."""
 
@@ -32,11 +66,9 @@ class _Finufft:
         if not np.isfinite(radians).all():  # FINUFFT would abort the process
             raise ValueError("a k-space position is not finite")
         self._shape, self._points = shape, radians.shape[2]
-        is_sorted = int(prod(shape) > CACHED_PIXELS)
-        options = {"nthreads": 1, "upsampfac": _upsampling(shape, self._points), "spread_sort": is_sorted}
-        self._plans = [finufft.Plan(2, shape, 1, tolerance, -1, "complex64", **options) for _ in radians]
-        for plan, positions in zip(self._plans, radians, strict=True):
-            plan.setpts(*positions)
+        pool = _plans_for(shape, tolerance, _upsampling(shape, self._points))
+        self._plans = list(map(pool.lend, radians))
+        finalize(self, pool.take_back, self._plans).atexit = False
 
     def forward(self, images: np.ndarray) -> np.ndarray:
         samples = np.empty((*images.shape[:2], self._points), np.complex64)

@@ -84,7 +84,9 @@ class RefinePoses(Estimator[_Progress]):
         state.fit = refine(samples, state.fit, radii, self.rounds if is_final else 1)
         state.settled = len(shots)
         motion = self._motion(guess, state.fit)
-        poses, physics = restore(samples, state.fit, radii[-1], motion.reference, is_final)
+        if not is_final:
+            return motion
+        poses, physics = restore(samples, state.fit, radii[-1], motion.reference)
         head_poses = lifted(poses) if guess.status is Status.FINAL and guess.head_poses is not None else None
         return replace(motion, poses=poses, head_poses=head_poses, **vars(physics))
 

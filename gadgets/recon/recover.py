@@ -58,9 +58,14 @@ class Recover(Gadget):
                 shots.append(message)
             elif isinstance(message, Motion):
                 motion = message
-                if motion.status is Status.SETTLED and motion.covers(shots) and self.iterations > 1:
-                    model, samples = self.model(motion, shots), self._samples(shots, motion)
-                    ahead = motion.reference, model.solve(samples, self.solver(self.iterations // 2))
+                if motion.status is Status.SETTLED and motion.covers(shots):
+                    ahead = self._ahead(shots, motion)
+
+    def _ahead(self, shots: Sequence[Shot], motion: Motion) -> tuple[int, AdmmState] | None:
+        """Take half the iterations before the last shot, unless they are as cheap as those with poses."""
+        if self.iterations < 2 or isinstance(model := self.model(motion, shots), RigidMotion):
+            return None
+        return motion.reference, model.solve(self._samples(shots, motion), self.solver(self.iterations // 2))
 
     def solver(self, iterations: int) -> Solver:
         return Solver(self.prior, self.strength, iterations, self.cg_steps, self.penalty)

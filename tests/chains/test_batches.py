@@ -6,11 +6,12 @@ from typing import ClassVar
 import numpy as np
 import pytest
 
+from mocostream.chains import lanes
 from mocostream.chains.api import reconstruct
 from mocostream.chains.loading import load_chain
 from mocostream.chains.outlet import Outlet
 from mocostream.chains.workers import Worker
-from mocostream.core.batching import in_batch
+from mocostream.core.batching import Call, in_batch, run_together
 from mocostream.gadgets.base import ShotGadget, StackGadget
 from mocostream.gadgets.io.simulated import simulated_messages
 from mocostream.gadgets.messages import EndOfImage, Motion, Shot
@@ -33,9 +34,9 @@ def fast_source(monkeypatch):
     monkeypatch.setattr(Worker, "wake", lambda self: (self._closed or self._cancelled) and wake(self))
 
 
-def rigid_with(gadget):
+def rigid_with(gadget, after="refine_poses"):
     chain = load_chain("rigid")
-    at = chain.gadget_names.index("refine_poses") + 1
+    at = chain.gadget_names.index(after) + 1
     names, gadgets = chain.gadget_names, chain.gadgets
     return replace(
         chain,
@@ -79,6 +80,25 @@ def test_slices_share_a_call_and_each_gets_its_own_result(fast_source):
     assert sum(SEEN) == 4 * 6 and max(SEEN) == 4
 
 
+def test_light_slices_before_a_stack_stay_in_one_batch_on_many_cores(fast_source):
+    chain = rigid_with(Double(), after="track_viterbi")
+    assert not reconstruct(simulated_messages(scan_of(**TINY)), chain, device="cpu", threads=4).warnings
+    assert set(SEEN) == {4}
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (0, 0, 2), (0, 1)])
+def test_results_of_a_batch_enter_the_next_in_any_order_and_uncopied_in_their_own(order):
+    whole, given = np.random.default_rng(0).random((3, 2**15)), []
+
+    def negated(rows):
+        given.append(rows)
+        return -rows
+
+    results = run_together([Call(negated, (whole[index],), {}) for index in order])
+    np.testing.assert_array_equal(results, -whole[list(order)])
+    assert (given[0] is whole) == (order == (0, 1, 2))
+
+
 def test_a_failure_in_a_batch_costs_only_its_own_slice(fast_source):
     chain = rigid_with(Double(forbidden=2))
     result = reconstruct(simulated_messages(scan_of(**TINY)), chain, device="cpu", threads=1)
@@ -86,7 +106,8 @@ def test_a_failure_in_a_batch_costs_only_its_own_slice(fast_source):
     assert [level == "uncorrected" for level in levels] == [False, False, True, False]
 
 
-def test_a_stack_gadget_sees_one_order_on_any_number_of_threads():
+def test_a_stack_gadget_sees_one_order_on_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr(lanes, "LIGHT_BYTES", 1)
     orders = []
     for threads in (1, 3):
         reconstruct(simulated_messages(scan_of(**TINY)), rigid_with(Watch()), device="cpu", threads=threads)

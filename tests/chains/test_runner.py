@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import pytest
 
-from mocostream.chains import channel
+from mocostream.chains import channel, lanes
 from mocostream.chains.api import reconstruct
 from mocostream.chains.device import choose_device, gpu_fault
 from mocostream.chains.loading import load_chain
@@ -113,6 +113,7 @@ def test_threads_and_buffers_do_not_change_a_result(monkeypatch):
     scan = scan_of(slices=2)
     expected = reconstruct(simulated_messages(scan), device="cpu", threads=1)
     monkeypatch.setattr(channel, "BUFFER_BYTES", 1)
+    monkeypatch.setattr(lanes, "LIGHT_BYTES", 1)
     found = reconstruct(simulated_messages(scan), device="cpu", threads=3)
     assert relative_error(found.corrected, expected.corrected) < 1e-4  # batches may round differently
     assert image_error(found, scan) < 0.03

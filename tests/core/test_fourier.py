@@ -43,6 +43,15 @@ def test_nufft_equals_the_exact_sum_and_has_its_adjoint(xp, shape):
     assert_adjoint(nufft, images, xp)
 
 
+def test_transforms_that_share_and_reuse_plans_keep_their_own_trajectories():
+    rng, image, alive = np.random.default_rng(4), complex_noise(5, 10, 12), []
+    for points in (7, 30, 7, 1, 30, 30):
+        k = rng.uniform(-0.5, 0.5, (points, 2)).astype(np.float32)
+        alive = [*alive[-1:], (Nufft(image.shape, k), k)]
+        for nufft, own in alive:
+            assert relative_error(nufft.forward(image), exact_samples(image, own)) < 1e-3
+
+
 def test_a_position_that_is_not_a_number_does_not_reach_finufft():
     with pytest.raises(ValueError, match="not finite"):
         Nufft((8, 8), np.array([[0.1, np.nan]], np.float32))

@@ -46,6 +46,8 @@ class DataTerm:
         self.weights = [group.mask * self._emphasis(group.k, corner) for group in encoder.groups]
         self.local: list[Array | None] = [None] * len(self.data)
         """A blade may have further weights within its own coarse image."""
+        self.whole: list[Array] = []
+        """Or it may have one further weight, as `by_group` gives it."""
         self._origins = [encoder.indices(encoder.points_mm(group)) for group in encoder.groups]
         self._to_points: dict[tuple[int, ...], list[LinearOperator]] = {}
         self.density = self._density(self.weights)
@@ -149,9 +151,7 @@ class DataTerm:
     def _weighted(self, residual: Array, index: int) -> Array:
         weights, local, fft = self.weights[index], self.local[index], scipy_module("fft", residual)
         if local is None:
-            return weights * residual
-        if local.shape[-1] == 1:
-            return weights * local * residual
+            return (weights * self.whole[index] if self.whole else weights) * residual
         roots = self.xp.sqrt(weights)
         return roots * fft.fft2(local * fft.ifft2(roots * residual))
 

@@ -181,7 +181,7 @@ class DenseEstimate:
         radii = radii_for(samples, USUAL_RADIUS)
         fit = refine(samples, fit, radii[1:], USUAL_ROUNDS)
         reference = reference_shot(fit.weights, self._reference)
-        poses, physics = restore(samples, fit, radii[-1], reference, final=True)
+        poses, physics = restore(samples, fit, radii[-1], reference)
         return DenseMotion(poses, fit.weights, reference, **vars(physics))
 
     def _deformed(self, rigid: DenseMotion) -> TissueFit | None:

@@ -103,7 +103,7 @@ class TissueFit(FieldFit):
     def _hold_fields(self, stage: Stage) -> TissueTerm:
         """Improve the images alone."""
         term = self._data_term(self.shots, coarser(self._grid, stage.size))
-        term.local = term.by_group(self.weights)
+        term.whole = term.by_group(self.weights)
         self.template = self._template_on(term.grid)
         objective = self._objective(term, stage, self._lattices)
         self.template = objective.minimised(self.template, self._budget(stage), held="fields")[0]

@@ -74,13 +74,11 @@ class Physics:
     line_weights: np.ndarray
 
 
-def restore(
-    samples: Samples, fit: BladeFit, radius: int, reference: int, final: bool
-) -> tuple[np.ndarray, Physics]:
-    """Give the (shot, 3) poses of the water, exactly 0 if a `final` fit shows no motion beyond chance."""
+def restore(samples: Samples, fit: BladeFit, radius: int, reference: int) -> tuple[np.ndarray, Physics]:
+    """Give the (shot, 3) poses of the water, exactly 0 if the fit shows no motion beyond chance."""
     angles = np.array([blade.angle for blade in samples.blades])
-    if not (final and _is_still(samples, fit, reference, angles)):
-        return _restore(samples, fit, radius, reference, fixed=False, final=final)
+    if not _is_still(samples, fit, reference, angles):
+        return _restore(samples, fit, radius, reference, fixed=False)
     fit = replace(fit, poses=0 * fit.poses)
     for _ in range(2):
         fit = in_batch(refit, samples.central(radius + RIM + 3), fit, radius=radius)
@@ -142,7 +140,7 @@ def _fitted(samples: Samples, fit: BladeFit) -> tuple[BladeFit, int]:
 
 
 def _restore(
-    samples: Samples, fit: BladeFit, radius: int, reference: int, fixed: bool, final: bool = True
+    samples: Samples, fit: BladeFit, radius: int, reference: int, fixed: bool
 ) -> tuple[np.ndarray, Physics]:
     poses, fat_mm, decay = fit.poses, np.zeros(()), float(fit.deviations[2:].max())
     angles = np.array([blade.angle for blade in samples.blades])
@@ -155,7 +153,7 @@ def _restore(
 
     fit = replace(fit, shading=_shading_by_pose(fit, reference, samples.grid.fov_mm[0]))
     blades = in_batch(_at_echo_time, samples, fit, radius=radius, decays=decay > LEAST_DECAY)
-    if final and abs(fat_mm) > FAT_SHARE * samples.chemical_shift_mm > 0:
+    if abs(fat_mm) > FAT_SHARE * samples.chemical_shift_mm > 0:
         weighted = replace(samples.weighted(fit.weights), data=blades[None])
         blades = in_batch(without_fat_shift, weighted, poses, np.copysign(samples.chemical_shift_mm, fat_mm))
     if fat_mm and not fixed:
