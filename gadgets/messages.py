@@ -149,7 +149,7 @@ class Status(Enum):
 
     PROVISIONAL = auto()
     SETTLED = auto()
-    """Only the last shot is missing, and the others are nearly final, so recovery can start ahead."""
+    """Only the last shot is missing, and the others are nearly final."""
     DEFERRED = auto()
     """The head has left its planes. The stack gives the last estimate, so no slice need refine this one."""
     FINAL = auto()

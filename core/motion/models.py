@@ -81,9 +81,9 @@ class MotionModel(ABC):
         lengths = root_sum_of_squares(namespace(image).asarray(self.fields(coarse)), 1)
         return to_host(ratio(lengths.reshape(len(lengths), -1) @ tissue, tissue.sum()))
 
-    def solve(self, samples: Samples, solver: Solver, start: AdmmState | None = None) -> AdmmState:
+    def solve(self, samples: Samples, solver: Solver) -> AdmmState:
         """Recover the image in the reference's geometry."""
-        return self._run(_solve, self, samples, solver, start)
+        return self._run(_solve, self, samples, solver)
 
     def finish(self, samples: Samples, image: Array) -> Array:
         """Drop the detail that the prior made up beyond the farthest sample, and restore the shading."""
@@ -109,9 +109,9 @@ def coil_operator(samples: Samples, grid: Grid) -> Sense:
     return Sense(maps, axes)
 
 
-def _solve(model: MotionModel, samples: Samples, solver: Solver, start: AdmmState | None) -> AdmmState:
+def _solve(model: MotionModel, samples: Samples, solver: Solver) -> AdmmState:
     problem = model.problem(samples, samples.grid)
-    return solver.solve(problem, samples.noise, samples.kind is ShotKind.COMBINED_BLADE, start)
+    return solver.solve(problem, samples.noise, samples.kind is ShotKind.COMBINED_BLADE)
 
 
 def _solve_real(model: MotionModel, blades: Samples, solver: Solver) -> tuple[AdmmState, np.ndarray]:
@@ -175,7 +175,7 @@ class RigidMotion(MotionModel, Batchable):
         encoding = sampling(grid, k, batch) @ coil_operator(samples, grid)
         return LeastSquares(grid, encoding, data, k, mask, batch)
 
-    def solve(self, samples: Samples, solver: Solver, start: AdmmState | None = None) -> AdmmState:
+    def solve(self, samples: Samples, solver: Solver) -> AdmmState:
         if samples.blades and not solver.cg_steps and _uncovered(samples, self.poses[:, 2]) < SMALL_GAP:
             is_clean = abs(samples.central(2).data).max() > CLEAN_SNR * samples.grid.shape[0] * float(
                 samples.noise
@@ -185,7 +185,7 @@ class RigidMotion(MotionModel, Batchable):
             state, has_phase = in_batch(_solve_real, self, samples, solver)
             if not has_phase:
                 return state
-        return super().solve(samples, solver, start)
+        return super().solve(samples, solver)
 
     def fields(self, grid: Grid) -> Array:
         return pose_fields(self.poses, grid)

@@ -14,12 +14,11 @@ Prox = Callable[[Array, Array, int], Array]
 
 @dataclass(frozen=True)
 class AdmmState(Batchable):
-    """A later call can go on from here, also with changed data."""
+    """This is where the iterations have ended."""
 
     image: Array
     multiplier: Array
     """This is the dual variable, in the units of the right-hand side."""
-    iterations: int = 0
 
 
 def admm(
@@ -30,7 +29,6 @@ def admm(
     penalty: float,
     iterations: int,
     cg_steps: int = 1,
-    start: AdmmState | None = None,
     batch: int = 0,
     precondition: LinearMap | None = None,
 ) -> AdmmState:
@@ -39,28 +37,20 @@ def admm(
     `normal` should be near 1 where k-space is covered. `regularisation` (lambda) is then a threshold in the
     image's units, and a smaller `penalty` (rho) fills gaps faster. The first `batch` axes count images.
     """
-
-    def update(image: Array, residual: Array, attraction: Array) -> tuple[Array, Array]:
-        """Take the data step, and keep residual = rhs - normal(image)."""
-        moved, residual = conjugate_gradients(
+    dual = namespace(rhs).zeros_like(rhs)
+    image, residual = conjugate_gradients(normal, dual, rhs, cg_steps + 1, batch, precondition)
+    for iteration in range(iterations):
+        shifted = image + dual
+        preferred = prox(shifted, regularisation / penalty, iteration)
+        dual = shifted - preferred
+        goal = preferred - dual
+        image, residual = conjugate_gradients(
             lambda x: normal(x) + penalty * x,
             image,
-            residual + penalty * attraction,
+            residual + penalty * (goal - image),
             cg_steps,
             batch,
             precondition,
         )
-        return moved, residual - penalty * (attraction + image - moved)
-
-    if start is None:
-        dual, done = namespace(rhs).zeros_like(rhs), 0
-        image, residual = conjugate_gradients(normal, dual, rhs, cg_steps + 1, batch, precondition)
-    else:
-        dual, done = start.multiplier / penalty, start.iterations
-        image, residual = update(start.image, rhs - normal(start.image), -dual)
-    for iteration in range(done, done + iterations):
-        shifted = image + dual
-        preferred = prox(shifted, regularisation / penalty, iteration)
-        dual = shifted - preferred
-        image, residual = update(image, residual, preferred - dual - image)
-    return AdmmState(image, penalty * dual, done + iterations)
+        residual -= penalty * (goal - image)  # This keeps it at rhs - normal(image).
+    return AdmmState(image, penalty * dual)

@@ -33,15 +33,13 @@ class Solver:
     cg_steps: int | None = None
     penalty: float = 0.1
     method: Literal["admm", "fista"] = "admm"
-    """FISTA serves one image, has no use for CG steps or a penalty, and always starts afresh."""
+    """FISTA serves one image, and has no use for CG steps or a penalty."""
 
-    def solve(
-        self, problem: LeastSquares, noise: Array, phase_removed: bool, start: AdmmState | None = None
-    ) -> AdmmState:
+    def solve(self, problem: LeastSquares, noise: Array, phase_removed: bool) -> AdmmState:
         """Minimise |D^(1/2) (E x - data)|^2 / 2 + lambda prior(x), with lambda in step with the noise.
 
         `noise` (*batch,) is that of a sample. If `phase_removed`, the image is expected to be real and
-        positive. Iterations that `start` has had are not repeated.
+        positive.
         """
         rhs, batch = problem.rhs, problem.batch
         if not self.iterations:
@@ -55,16 +53,14 @@ class Solver:
         threshold = self.strength * THRESHOLD_PER_NOISE[self.prior] * image_noise(problem, noise)
         if self.method == "fista":
             return AdmmState(fista(problem.normal, rhs, prox, threshold, self.iterations), 0 * rhs)
-        remaining = self.iterations - (start.iterations if start else 0)
         return admm(
             problem.normal,
             rhs,
             prox,
             threshold,
             self.penalty,
-            remaining,
+            self.iterations,
             self.cg_steps or 2,
-            start,
             batch,
             problem.precondition,
         )

@@ -32,10 +32,8 @@ DCT = fft.dct(np.eye(BLOCK), axis=0, norm="ortho")
 class WienerSolver(Solver):
     """The prior only fills the gaps of k-space: the filter, which `strength` also scales, takes the noise."""
 
-    def solve(
-        self, problem: LeastSquares, noise: Array, phase_removed: bool, start: AdmmState | None = None
-    ) -> AdmmState:
-        state = super().solve(problem, noise, phase_removed, start)
+    def solve(self, problem: LeastSquares, noise: Array, phase_removed: bool) -> AdmmState:
+        state = super().solve(problem, noise, phase_removed)
         if not (self.iterations and self.strength):
             return state
         # The multiplier is what the prior has taken from the samples.

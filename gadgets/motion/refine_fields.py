@@ -54,7 +54,7 @@ class RefineFields(Estimator[DenseEstimate]):
             return replace(Motion.none(guess.key, len(shots)), reference=self.reference or 0, model=stack)
         fields = fields.start or fields
         state.extend(shots, fields.relative_to(0) if guess.reference else fields, is_registered)
-        if moment is Moment.LAST_BUT_ONE:  # The last stage still moves the fields, so recovery must wait.
+        if moment is Moment.LAST_BUT_ONE:
             state.settle()
             return None
         return Motion(key=guess.key, **vars(state.finish() if moment is Moment.END else state.sketch()))

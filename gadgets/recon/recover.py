@@ -13,10 +13,9 @@ from mocostream.core.motion.models import MotionModel, RigidMotion
 from mocostream.core.motion.rigid.restoration import is_far, without_physics
 from mocostream.core.motion.verdict import FAILED, is_supported, judge
 from mocostream.core.samples import Samples
-from mocostream.core.solvers.admm import AdmmState
 from mocostream.core.solvers.recovery import Solver
 from mocostream.gadgets.base import Gadget
-from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Notice, Series, Shot, Status
+from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Notice, Series, Shot
 from mocostream.gadgets.recon._delivery import output_motion, output_pixels, output_samples
 
 
@@ -48,24 +47,14 @@ class Recover(Gadget):
     def __call__(self, stream: Iterator[Message]) -> Iterator[Message]:
         shots: list[Shot] = []
         motion: Motion | None = None
-        ahead: tuple[int, AdmmState] | None = None
         for message in stream:
             if isinstance(message, EndOfImage) and shots:
-                start = ahead[1] if ahead and motion and ahead[0] == motion.reference else None
-                yield from self._images(shots, motion, start)
+                yield from self._images(shots, motion)
             yield message
             if isinstance(message, Shot):
                 shots.append(message)
             elif isinstance(message, Motion):
                 motion = message
-                if motion.status is Status.SETTLED and motion.covers(shots):
-                    ahead = self._ahead(shots, motion)
-
-    def _ahead(self, shots: Sequence[Shot], motion: Motion) -> tuple[int, AdmmState] | None:
-        """Take half the iterations before the last shot, unless they are as cheap as those with poses."""
-        if self.iterations < 2 or isinstance(model := self.model(motion, shots), RigidMotion):
-            return None
-        return motion.reference, model.solve(self._samples(shots, motion), self.solver(self.iterations // 2))
 
     def solver(self, iterations: int) -> Solver:
         return Solver(self.prior, self.strength, iterations, self.cg_steps, self.penalty)
@@ -74,10 +63,10 @@ class Recover(Gadget):
         return motion.model or RigidMotion(motion.poses)
 
     def corrected(
-        self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
+        self, model: MotionModel, samples: Samples, motion: Motion
     ) -> tuple[Array, Sequence[Array]]:
         """Give the finished image, and either no further images or one for each shot."""
-        return model.finish(samples, model.solve(samples, self.solver(self.iterations), start).image), ()
+        return model.finish(samples, model.solve(samples, self.solver(self.iterations)).image), ()
 
     def _samples(self, shots: Sequence[Shot], motion: Motion) -> Samples:
         if shots[0].maps is None and len(shots[0].data) > 1:
@@ -86,9 +75,7 @@ class Recover(Gadget):
             )
         return motion.samples(shots)
 
-    def _images(
-        self, shots: Sequence[Shot], motion: Motion | None, start: AdmmState | None
-    ) -> Iterator[Message]:
+    def _images(self, shots: Sequence[Shot], motion: Motion | None) -> Iterator[Message]:
         """Give both series, the corrected one first. No `motion` means that the chain estimates none."""
         key, view, none = shots[0].key, shots[0].view, Motion.none(shots[0].key, len(shots))
         has_estimate = motion is not None and motion.covers(shots)
@@ -106,7 +93,7 @@ class Recover(Gadget):
         if self.iterations and used.residue is None and not (is_corrected and (model.deforms or used.model)):
             samples = without_physics(samples, used.poses, used.reference)
         if is_corrected:
-            image, states = self.corrected(model, samples, used, start)
+            image, states = self.corrected(model, samples, used)
         else:
             image, states = _uncorrected(samples, self.solver(self.iterations)), ()
         verdict = FAILED if motion else None

@@ -14,7 +14,6 @@ from mocostream.core.motion.gating.model import GatedMotion
 from mocostream.core.motion.models import MotionModel
 from mocostream.core.motion.weights import OUTLIER_WEIGHT
 from mocostream.core.samples import Samples
-from mocostream.core.solvers.admm import AdmmState
 from mocostream.core.solvers.recovery import Solver
 from mocostream.gadgets.messages import Motion, Shot
 from mocostream.gadgets.motion._fields import fields_of
@@ -60,18 +59,18 @@ class RecoverFields(Recover):
         return fields_of(motion, shots[0]).unfolded()
 
     def corrected(
-        self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
+        self, model: MotionModel, samples: Samples, motion: Motion
     ) -> tuple[Array, Sequence[Array]]:
         if isinstance(model, GatedMotion):
             centres = model.gating.centres[: None if self.every_state else 0]
             return model.images(samples, self.solver(self.iterations), centres)
         if isinstance(model, RigidFields) and self.every_state:
-            image = super().corrected(model, samples, motion, start)[0]
+            image = super().corrected(model, samples, motion)[0]
             fields = Fields.of_poses(model.poses, samples.grid, namespace(image))
             return image, [fields.moved(image, shot) for shot in range(len(model.poses))]
         if not isinstance(model, Fields):
-            return super().corrected(model, samples, motion, start)
-        common = model.solve(samples, self.solver(self.iterations), start).image
+            return super().corrected(model, samples, motion)
+        common = model.solve(samples, self.solver(self.iterations)).image
         inliers = np.flatnonzero(motion.weights >= OUTLIER_WEIGHT).tolist()
         may_mix = self.mixing_rounds and len(inliers) > 1 and common.size <= MIXED_PIXELS
         images = [common] * len(motion.weights)

@@ -14,7 +14,6 @@ from mocostream.core.motion.gating.model import GatedMotion
 from mocostream.core.motion.models import MotionModel
 from mocostream.core.samples import Samples
 from mocostream.core.shots import Timing
-from mocostream.core.solvers.admm import AdmmState
 from mocostream.core.solvers.recovery import Solver
 from mocostream.core.solvers.wiener import WienerSolver
 from mocostream.gadgets.messages import EndOfImage, Image, Message, Motion, Notice, Series, Shot
@@ -66,7 +65,7 @@ class RecoverStates(Recover):
         return WienerSolver(**vars(solver)) if self.wiener else solver
 
     def corrected(
-        self, model: MotionModel, samples: Samples, motion: Motion, start: AdmmState | None
+        self, model: MotionModel, samples: Samples, motion: Motion
     ) -> tuple[Array, Sequence[Array]]:
         assert isinstance(model, GatedMotion)
         wanted = model.gating.centres[: None if self.every_state else 0]

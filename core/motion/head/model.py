@@ -45,7 +45,7 @@ class SliceOfHead(MotionModel):
     def problem(self, samples: Samples, grid: Grid) -> LeastSquares:
         return self.in_plane.problem(self.resliced(samples), grid)
 
-    def solve(self, samples: Samples, solver: Solver, start: AdmmState | None = None) -> AdmmState:
+    def solve(self, samples: Samples, solver: Solver) -> AdmmState:
         return self.in_plane.solve(self.resliced(samples), solver)
 
     def misfits(self, samples: Samples) -> tuple[Misfit, Misfit]:

@@ -53,18 +53,15 @@ def test_conjugate_gradients_solve_a_small_system_exactly(xp):
     assert relative_error(found, np.linalg.solve(matrix, rhs)) < 1e-4
 
 
-def test_admm_reaches_the_lasso_solution_and_resumes(xp):
+def test_admm_reaches_the_lasso_solution(xp):
     gains, rhs = np.linspace(0.3, 1, 20, dtype=np.float32), complex_noise(7, 20).real
     expected = pywt.threshold(rhs, 0.4) / gains
 
-    def solve(iterations, start=None):
-        def shrink(x, threshold, _):
-            return x - x.clip(-threshold, threshold)
+    def shrink(x, threshold, _):
+        return x - x.clip(-threshold, threshold)
 
-        return admm(lambda x: xp.asarray(gains) * x, xp.asarray(rhs), shrink, 0.4, 0.5, iterations, 3, start)
-
-    assert relative_error(solve(30).image, expected) < 1e-3
-    assert relative_error(solve(1, solve(30)).image, expected) < 1e-3
+    found = admm(lambda x: xp.asarray(gains) * x, xp.asarray(rhs), shrink, 0.4, 0.5, 30, 3)
+    assert relative_error(found.image, expected) < 1e-3
 
 
 @pytest.mark.filterwarnings("ignore:Level value")
