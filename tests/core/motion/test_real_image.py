@@ -70,8 +70,9 @@ def test_real_recovery_equals_the_complex_one_for_an_object_of_two_signs(xp, siz
     assert relative_error(real, head(size)) < 0.03
 
 
-def test_air_keeps_less_noise_than_in_complex_recovery(xp):
-    real, full = both_recoveries(blades_of(head(64), 12, xp, noise=4))
+@pytest.mark.parametrize("noise", [4, 40, 400])
+def test_air_keeps_less_noise_than_in_complex_recovery(xp, noise):
+    real, full = both_recoveries(blades_of(head(64), 12, xp, noise))
     air = disc(64, 0, 0, 29) == 0
     assert abs(real[air]).mean() < 0.8 * abs(full[air]).mean()
 
