@@ -23,6 +23,7 @@ from mocostream.core.samples import Samples
 from mocostream.core.shots import ShotKind
 from mocostream.core.solvers.cg import conjugate_gradients
 from mocostream.core.solvers.proximal import shrink_total_variation
+from mocostream.core.threads import in_threads
 
 MOST_GROUPS = 18
 """The work of mixing grows with the square of this, so further shots share images."""
@@ -70,8 +71,8 @@ def _grouped(appearances: Array, reference: int) -> list[list[int]]:
     return [np.flatnonzero(nearest == group).tolist() for group in np.unique(nearest)]
 
 
-def _compared(images: Array, grid: Grid) -> tuple[Array, Array]:
-    """Give the share (image, other, *shape) of each image in each, and that of total variation in each."""
+def _compared(images: Array, grid: Grid) -> tuple[list[Array], Array]:
+    """Give for each image the (other, *shape) shares of all in it, and the share of total variation."""
     xp, shape = namespace(images), coarser(grid, LIKENESS_SIZE).shape
     coarse, widths = resample(images, shape), (0,) + (LIKENESS_WIDTH,) * len(shape)
     changes, smoothed = coarse - coarse.mean(0), scipy_module("ndimage", images).gaussian_filter
@@ -81,7 +82,8 @@ def _compared(images: Array, grid: Grid) -> tuple[Array, Array]:
     shares = xp.ascontiguousarray(xp.moveaxis(shares, (-2, -1), (0, 1)))
     own = xp.moveaxis(xp.diagonal(covariance, 0, -2, -1), -1, 0)
     tv_shares = ((own + own.mean(0)) ** 0.5 / FULL_SPREAD).clip(LEAST_TV_SHARE, 1)
-    return linear_resize(shares, grid.shape), linear_resize(tv_shares, grid.shape)
+    resized = in_threads(lambda row: linear_resize(row, grid.shape), shares, images[0].size)
+    return list(resized), linear_resize(tv_shares, grid.shape)
 
 
 def disagreement(fields: Fields, samples: Samples, members: Sequence[int]) -> float:
@@ -118,17 +120,20 @@ def own_images(fields: Fields, samples: Samples, common: Array, reference: int, 
         members = _grouped(
             xp.stack([resample(group(shot).step(start), shape) for shot in members]), reference
         )
-    groups = list(map(group, members))
+    groups, indices = list(in_threads(group, members, start.size)), range(len(members))
+    images = xp.stack(list(in_threads(lambda each: start + each.step(start), groups, start.size)))
+    previous = [start] * len(groups)
 
-    images, previous = xp.stack([start + each.step(start) for each in groups]), start
+    def advanced(index: int) -> Array:
+        mixed = xp.einsum("b...,b...->...", shares[index], images)
+        mixed += tv_shares[index] * (shrink_total_variation(mixed, TV_THRESHOLD, count, TV_STEPS) - mixed)
+        ahead, previous[index] = mixed + MOMENTUM * (mixed - previous[index]), mixed
+        return ahead + groups[index].step(ahead)
+
     for count in range(rounds):
         if count % ROUNDS_PER_COMPARISON == 0:
             shares, tv_shares = _compared(images, samples.grid)
-        mixed = xp.einsum("ab...,b...->a...", shares, images)
-        smooth = xp.stack([shrink_total_variation(each, TV_THRESHOLD, count, TV_STEPS) for each in mixed])
-        mixed += tv_shares * (smooth - mixed)
-        ahead, previous = mixed + MOMENTUM * (mixed - previous), mixed
-        images = xp.stack([image + each.step(image) for image, each in zip(ahead, groups, strict=True)])
+        images = xp.stack(list(in_threads(advanced, indices, start.size)))
     results = [image * brightness + (0 if shared is None else shared) for image in images]
     by_shot = {index: result for shots, result in zip(members, results, strict=True) for index in shots}
     return [by_shot[index] for index in range(len(warps))]
