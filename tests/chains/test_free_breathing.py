@@ -33,6 +33,11 @@ def test_a_radial_scan_is_recovered_at_end_expiration(device):
     assert 0.7 < image.motion.fields[-1, 1, 24:28, 12:36].mean() / scan.breathing_mm.max() < 1.1
 
 
+def test_the_fit_does_not_run_away_when_the_body_moves_in_jerks():
+    scan = breathing_scan(step_px=2, seed=4)
+    assert organ_error(gated(scan)[1].pixels, scan) < 0.04
+
+
 @pytest.mark.parametrize(("sampling", "lines"), [("radial", 110), ("cartesian", 90)])
 def test_a_volume_is_recovered(sampling, lines):
     scan = breathing_scan(**VOLUME, sampling=sampling, lines=lines)
