@@ -62,8 +62,8 @@ class Deformer:
         """Give the (axis, *shape) pixel indices in the reference from which a state's tissue comes."""
         xp, shape = namespace(deformation), self.grid.shape
         sources = in_pixels(linear_resize(deformation[:-1], shape), self.grid)
-        for component, indices in zip(sources, xp.indices(shape, np.float32, sparse=True)[::-1], strict=True):
-            component += indices
+        for later_axes, (component, size) in enumerate(zip(sources, shape[::-1], strict=True)):
+            component += xp.arange(size, dtype=np.float32).reshape(size, *[1] * later_axes)
         return sources
 
     def gain(self, deformation: Array) -> Array:
