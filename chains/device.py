@@ -14,8 +14,9 @@ from mocostream.gadgets.messages import Message, Motion, Shot
 @cache
 def gpu_fault() -> str:
     """Tell why no GPU can be used, or "" if one can."""
-    if find_spec("cupy") is None:
-        return "CuPy is not installed"
+    for library in ("CuPy", "SigPy"):
+        if find_spec(library.lower()) is None:
+            return f"{library} is not installed"
     try:
         cupy = import_module("cupy")
         float(cupy.fft.fft(cupy.ones(4, cupy.complex64)).real.sum())

@@ -14,6 +14,7 @@ settings.load_profile("quick")
 @pytest.fixture
 def stand_in_gpu(monkeypatch):
     """Lets `import cupy` find the stand-in."""
+    import_module("sigpy")  # It must not take the stand-in for CuPy: its kernels for the host do the work.
     for name, module in cupy_stand_in.MODULES.items():
         monkeypatch.setitem(sys.modules, name, module)
     gpu_fault.cache_clear()

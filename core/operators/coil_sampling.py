@@ -13,7 +13,7 @@ from scipy.fft import next_fast_len
 from mocostream.core.arrays import Array, namespace, scipy_module
 from mocostream.core.grid import Grid
 from mocostream.core.operators.base import LinearMap, LinearOperator
-from mocostream.core.operators.gridding import deapodisation, kernel_taps
+from mocostream.core.operators.kernel import deapodisation, kernel_taps
 from mocostream.core.operators.sampling import sampling
 from mocostream.core.operators.sense import Sense
 

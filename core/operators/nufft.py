@@ -1,4 +1,4 @@
-"""The non-uniform Fourier transform: FINUFFT on the host, sparse gridding on the GPU."""
+"""The non-uniform Fourier transform: FINUFFT on the host, SigPy's gridding on the GPU."""
 
 from collections import deque
 from collections.abc import Callable

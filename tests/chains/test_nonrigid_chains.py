@@ -185,7 +185,7 @@ def test_inverted_tissue_keeps_its_brightness():
 
 
 @pytest.mark.parametrize("most_groups", [18, 4])
-def test_blood_that_no_field_explains_takes_its_brightness_in_the_reference(most_groups, monkeypatch):
+def test_blood_that_no_field_explains_takes_its_brightness_in_the_reference(most_groups, monkeypatch, device):
     monkeypatch.setattr(mixing, "MOST_GROUPS", most_groups)
     body = phantoms.torso(128, np.random.default_rng(0))
     vessel = np.hypot(*Grid(body.shape, body.shape).positions()) < 9
@@ -196,7 +196,7 @@ def test_blood_that_no_field_explains_takes_its_brightness_in_the_reference(most
     nearby = ndimage.binary_dilation(vessel[::2, ::2], iterations=3)
     mixed, plain = (
         nrmse(
-            run(scan, "nonrigid", f"recover_fields.mixing_rounds={rounds}").corrected[0],
+            run(scan, "nonrigid", f"recover_fields.mixing_rounds={rounds}", device=device).corrected[0],
             film.truth[0],
             nearby,
         )

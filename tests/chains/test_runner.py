@@ -1,3 +1,4 @@
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -106,6 +107,13 @@ def test_the_device_is_a_working_gpu_or_a_clear_refusal():
         pytest.skip("this machine has a GPU")
     assert choose_device("auto") == "cpu"
     with pytest.raises(Refusal, match=r"mocostream\[gpu\]"):
+        choose_device("cuda")
+
+
+def test_a_gpu_without_sigpy_is_left_alone(stand_in_gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sigpy", None)
+    assert choose_device("auto") == "cpu"
+    with pytest.raises(Refusal, match="SigPy is not installed"):
         choose_device("cuda")
 
 

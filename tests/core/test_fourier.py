@@ -43,6 +43,16 @@ def test_nufft_equals_the_exact_sum_and_has_its_adjoint(xp, shape):
     assert_adjoint(nufft, images, xp)
 
 
+@pytest.mark.parametrize("shape", [(9, 14), (5, 6, 8)])
+def test_each_image_of_a_batch_is_sampled_on_its_own_trajectory(xp, shape):
+    k = np.random.default_rng(6).uniform(-0.55, 0.55, (3, 40, len(shape))).astype(np.float32)
+    images = complex_noise(7, 3, 2, *shape)
+    nufft = Nufft(shape, xp.asarray(k), batch=1)
+    exact = [[exact_samples(image, own) for image in coils] for coils, own in zip(images, k, strict=True)]
+    assert relative_error(nufft.forward(xp.asarray(images)), np.array(exact)) < 1e-3
+    assert_adjoint(nufft, images, xp)
+
+
 def test_transforms_that_share_and_reuse_plans_keep_their_own_trajectories():
     rng, image, alive = np.random.default_rng(4), complex_noise(5, 10, 12), []
     for points in (7, 30, 7, 1, 30, 30):

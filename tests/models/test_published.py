@@ -75,10 +75,11 @@ def test_the_sequence_network_has_eight_attention_channels_a_frame_and_trains_th
 
 
 @torch.no_grad()
-def test_the_reference_takes_the_middle_place_and_fields_come_in_the_images_pixels():
-    network, images = SequenceNetwork(frames=3, width=3, depth=2, side=8).eval(), np.ones((3, 16, 32))
+def test_the_reference_takes_the_middle_place_and_fields_come_in_the_images_pixels(xp):
+    network, images = SequenceNetwork(frames=3, width=3, depth=2, side=8).eval(), xp.ones((3, 16, 32))
     network.output.bias.copy_(torch.tensor([1, 0, 5, 5, 0, -1]))
-    fields = register_frames(Pairs(images[:1], images[1:]), network)
+    network.to(torch.from_dlpack(images).device)
+    fields = to_host(register_frames(Pairs(images[:1], images[1:]), network))
     np.testing.assert_allclose(fields.mean((2, 3)), [[4, 0], [0, -2]], atol=1e-4)
     with pytest.raises(Refusal, match="sequences of 3 frames, not 2"):
         register_frames(Pairs(images[:1], images[2:]), network)

@@ -75,6 +75,18 @@ def is_view(result, given):
     return isinstance(result, np.ndarray) and any(np.may_share_memory(result, each) for each in arrays)
 
 
+def laid_out(result, function, given, options):
+    """CuPy leaves these results in another order than C's, so that `view` fails and `reshape` copies."""
+    name = getattr(function, "__name__", "")
+    if name in ("fft", "ifft"):
+        axis = options.get("axis", given[2] if len(given) > 2 else -1)
+        return result.swapaxes(axis, -1).copy().swapaxes(axis, -1)
+    if name == "eigh":
+        return result[0], result[1].mT.copy().mT
+    is_sparse = scipy.sparse.issparse(getattr(function, "__self__", None))
+    return np.asfortranarray(result) if name == "solve" or (is_sparse and name == "__matmul__") else result
+
+
 def on_device(function, allow_host=False):
     name = getattr(function, "__name__", "")
 
@@ -90,7 +102,7 @@ def on_device(function, allow_host=False):
         )
         COUNTS["synchronisations"] += name in SYNCHRONISING
         COUNTS["operations"] += not stayed and name != "__len__"
-        return outward(result)
+        return outward(laid_out(result, function, given, kwargs))
 
     return call
 
@@ -184,8 +196,10 @@ class Mirror(ModuleType):
 
 cupy = Mirror("cupy", "numpy")
 cupy.ndarray, cupy.asnumpy = DeviceArray, lambda array: np.array(inward(array, allow_host=True))
+cupy.indices = on_device(lambda dimensions, dtype=int: np.indices(dimensions, dtype))  # CuPy has no `sparse`.
 MODULES = {
     "cupy": cupy,
+    "sigpy": Mirror("sigpy", "sigpy.interp"),
     "cupyx": Mirror("cupyx", "scipy"),
     "cupyx.scipy": Mirror("cupyx.scipy", "scipy"),
     **{

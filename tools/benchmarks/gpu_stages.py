@@ -53,7 +53,7 @@ def _tracking(protocol: Protocol) -> Stage:
     return Stage(track, protocol.shots)
 
 
-def _own_nufft(images: Array, k: Array) -> Array:
+def _batched_nufft(images: Array, k: Array) -> Array:
     operator = Nufft(images.shape[1:], k, batch=1)
     return operator.adjoint(operator.forward(images))
 
@@ -125,7 +125,7 @@ def stages(head: Protocol) -> dict[str, Callable[[], Stage]]:
     size: dict[str, Any] = {"matrix": head.matrix, "seed": head.seed}
     table: dict[str, Callable[[], Stage]] = {
         "Viterbi step and error table, a blade": partial(_tracking, replace(RESTLESS_HEAD, **size)),
-        "NUFFT, a slice": partial(_nufft, _own_nufft, head),
+        "NUFFT, a slice": partial(_nufft, _batched_nufft, head),
         "`autofocus`": partial(_blades, "autofocus", replace(NARROW_BLADES, seed=head.seed)),
         "`rigid`, a slice": partial(_blades, "rigid", head),
         "`nonrigid`, a slice": partial(
@@ -135,7 +135,7 @@ def stages(head: Protocol) -> dict[str, Callable[[], Stage]]:
         "LAPNet, a volume": partial(_lapnet, **size),
     }
     if find_spec("sigpy"):
-        table["SigPy's NUFFT, a slice"] = partial(_nufft, _sigpy_nufft, head)
+        table["SigPy's `nufft`, slice by slice"] = partial(_nufft, _sigpy_nufft, head)
         table["SigPy's recovery, motion given"] = partial(_sigpy_recovery, head)
     if find_spec("cufinufft"):
         table["cuFINUFFT, a slice"] = partial(_nufft, _cufinufft, head, on_cpu=False)
