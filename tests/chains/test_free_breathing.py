@@ -35,7 +35,7 @@ def test_a_radial_scan_is_recovered_at_end_expiration(device):
 
 def test_the_fit_does_not_run_away_when_the_body_moves_in_jerks():
     scan = breathing_scan(step_px=2, seed=4)
-    assert organ_error(gated(scan)[1].pixels, scan) < 0.04
+    assert organ_error(gated(scan)[1].pixels, scan) < 0.035
 
 
 @pytest.mark.parametrize(("sampling", "lines"), [("radial", 110), ("cartesian", 90)])

@@ -22,6 +22,8 @@ SCHEDULES = {2: ((0.5, 7), (0.75, 4), (1, 3)), 3: ((0.5, 5), (0.5, 3), (0.75, 4)
 """Each round has this share of the finest resolution, and this many steps. Tracking follows it."""
 FEWEST_STATES = 8
 """A round has states in step with its resolution, up to half of recovery's, but may always have this many."""
+STATES_PER_UNKNOWN = 2
+"""A round seeks this many states for each pattern and for the image. With fewer, some pattern runs away."""
 STIFFNESS, USUAL_NOISE = 5e-4, 0.01
 """The stiffness holds for tissue of brightness 1, and doubles at this noise. Simulated trunks set both."""
 PIXELS_PER_NODE = 2
@@ -44,12 +46,13 @@ def fitted(
     A scan that came sorted into states keeps them. `effort` multiplies the number of steps.
     """
     image, brightness, is_sorted = None, 1.0, motion.gating.reference is not None
+    fewest = STATES_PER_UNKNOWN * (len(motion.patterns) + 1)
     for share, steps in SCHEDULES[len(motion.view.shape)]:
         grid = coarser(motion.view, round(size * share))
         spacing = max(grid.fov_mm) / (size * share)
         if not is_sorted:
             states = min(most, max(round(most * share / 2), FEWEST_STATES))
-            motion = regrouped(motion, image, states, SPREAD_PX * spacing * 2 / 3)
+            motion = regrouped(motion, image, states, SPREAD_PX * spacing * 2 / 3, fewest)
         nodes = tuple(max(4, round(fov / spacing / PIXELS_PER_NODE)) for fov in grid.fov_mm)
         motion = replace(motion, patterns=linear_resize(motion.patterns, nodes))
         level = Level(shots, motion, grid, is_last=share == 1)
@@ -68,12 +71,14 @@ def fitted(
     )
 
 
-def regrouped(motion: GatedMotion, image: Array | None, most: int, spread_mm: float) -> GatedMotion:
+def regrouped(
+    motion: GatedMotion, image: Array | None, most: int, spread_mm: float, fewest: int = 1
+) -> GatedMotion:
     """Group the frames anew, by how far apart the patterns put the moving tissue of `image`."""
     points = (
         motion.gating.coordinates if image is None else motion.gating.coordinates @ _metric(motion, image)
     )
-    labels = clustered(points, motion.gating.weights, most, spread_mm * (image is not None))
+    labels = clustered(points, motion.gating.weights, most, spread_mm * (image is not None), fewest)
     return replace(motion, gating=motion.gating.grouped(labels))
 
 

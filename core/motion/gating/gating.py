@@ -128,9 +128,12 @@ class Gating:
         return np.bincount(self.states, self.weights) / self.weights.sum()
 
 
-def clustered(points: np.ndarray, weights: np.ndarray, most: int, spread: float = 0) -> np.ndarray:
+def clustered(
+    points: np.ndarray, weights: np.ndarray, most: int, spread: float = 0, fewest: int = 1
+) -> np.ndarray:
     """Label (frame, axis) points by k-means, with as few clusters as leave a root-mean-square `spread`.
 
+    There are between `fewest` and `most` of them, unless the points are too alike to split.
     The cluster that holds the most error is split along its longest axis, so the result is deterministic.
     """
     labels, weights = np.zeros(len(points), int), weights + 1e-6
@@ -139,10 +142,10 @@ def clustered(points: np.ndarray, weights: np.ndarray, most: int, spread: float 
         members = (labels == np.unique(labels)[:, None]) * weights
         return members @ points / members.sum(1, keepdims=True)
 
-    for _ in range(most - 1):
+    for count in range(1, most):
         offsets = points - centres()[labels]
         errors = np.bincount(labels, weights * (offsets**2).sum(1))
-        if errors.sum() <= (spread**2 + 1e-20) * weights.sum():
+        if errors.sum() <= (spread**2 * (count >= fewest) + 1e-20) * weights.sum():
             break
         worst = labels == errors.argmax()
         longest = np.linalg.eigh((offsets[worst].T * weights[worst]) @ offsets[worst])[1][:, -1]

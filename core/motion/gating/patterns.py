@@ -28,11 +28,6 @@ GAIN_MM = 300
 """Changing the gain by a factor of e is as unlikely as moving tissue this far."""
 DAMPING, CG_STEPS, MOMENTUM = 0.02, 24, 0.5
 """These set how fast the steps converge, and not where to."""
-LEAST_VARIANCE = 3e-3
-"""A pattern's step is damped as if its amount varied by at least this share of the largest variance.
-
-Where the body rests in few places, the states hardly tell some patterns apart, and those would run away.
-"""
 
 
 def improved(
@@ -90,8 +85,7 @@ def _step(
     """Solve (variance H + stiffness R) step = force - stiffness R patterns, for uncorrelated patterns."""
     xp, axes = namespace(patterns), range(2, patterns.ndim)
     units = xp.asarray([1] * len(axes) + [GAIN_MM], np.float32).reshape((-1,) + (1,) * len(axes))
-    least = max(LEAST_VARIANCE * variances.max(), 1e-9)
-    variances = xp.asarray(variances.clip(least), np.float32).reshape((-1,) + (1,) * (len(axes) + 1))
+    variances = xp.asarray(variances.clip(1e-9), np.float32).reshape((-1,) + (1,) * (len(axes) + 1))
     patterns, force, hessian = patterns * units, force / units, hessian / units / units[:, None]
 
     def sides(axis: int) -> tuple[tuple[slice, ...], ...]:

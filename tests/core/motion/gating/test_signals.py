@@ -80,3 +80,9 @@ def test_clusters_are_as_few_as_their_spread_allows(seed, most, spread):
     assert len(np.unique(labels)) == count <= most
     assert count == most or left <= spread**2 + 1e-9
     assert count == 1 or points.var(0).sum() > spread**2
+
+
+def test_clusters_are_no_fewer_than_asked_unless_the_points_are_alike():
+    points = np.random.default_rng(0).standard_normal((60, 2))
+    assert clustered(points, np.ones(60), 12, spread=9, fewest=8).max() + 1 == 8
+    assert not clustered(0 * points, np.ones(60), 12, spread=9, fewest=8).any()
